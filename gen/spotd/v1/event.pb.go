@@ -79,6 +79,10 @@ const (
 	EventType_EVENT_TYPE_CALL_FAILED EventType = 24
 	// EC2 holds objects with spotd's tags that no request owns.
 	EventType_EVENT_TYPE_STRAYS_FOUND EventType = 25
+	// No client confirmed an instance's drain in time. Carries the instance.
+	EventType_EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT EventType = 26
+	// An instance that was on its way out stays after all. Carries the instance.
+	EventType_EVENT_TYPE_INSTANCE_REINSTATED EventType = 27
 )
 
 // Enum value maps for EventType.
@@ -110,34 +114,38 @@ var (
 		23: "EVENT_TYPE_DRIFT",
 		24: "EVENT_TYPE_CALL_FAILED",
 		25: "EVENT_TYPE_STRAYS_FOUND",
+		26: "EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT",
+		27: "EVENT_TYPE_INSTANCE_REINSTATED",
 	}
 	EventType_value = map[string]int32{
-		"EVENT_TYPE_UNSPECIFIED":          0,
-		"EVENT_TYPE_CREATED":              1,
-		"EVENT_TYPE_UPDATED":              2,
-		"EVENT_TYPE_DELETING":             3,
-		"EVENT_TYPE_DELETED":              4,
-		"EVENT_TYPE_STATUS":               5,
-		"EVENT_TYPE_GROUP_CREATED":        6,
-		"EVENT_TYPE_GROUP_MODIFIED":       7,
-		"EVENT_TYPE_GROUP_CANCELLED":      8,
-		"EVENT_TYPE_INSTANCE_LAUNCHED":    9,
-		"EVENT_TYPE_INSTANCE_RUNNING":     10,
-		"EVENT_TYPE_INSTANCE_READY":       11,
-		"EVENT_TYPE_INSTANCE_INTERRUPTED": 12,
-		"EVENT_TYPE_INSTANCE_AT_RISK":     13,
-		"EVENT_TYPE_INSTANCE_DRAINING":    14,
-		"EVENT_TYPE_INSTANCE_CONFIRMED":   15,
-		"EVENT_TYPE_INSTANCE_STOPPED":     16,
-		"EVENT_TYPE_INSTANCE_TERMINATED":  17,
-		"EVENT_TYPE_INSTANCE_KEPT":        18,
-		"EVENT_TYPE_ROLLOUT_STARTED":      19,
-		"EVENT_TYPE_ROLLOUT_FINISHED":     20,
-		"EVENT_TYPE_ROLLED_BACK":          21,
-		"EVENT_TYPE_FALLBACK":             22,
-		"EVENT_TYPE_DRIFT":                23,
-		"EVENT_TYPE_CALL_FAILED":          24,
-		"EVENT_TYPE_STRAYS_FOUND":         25,
+		"EVENT_TYPE_UNSPECIFIED":              0,
+		"EVENT_TYPE_CREATED":                  1,
+		"EVENT_TYPE_UPDATED":                  2,
+		"EVENT_TYPE_DELETING":                 3,
+		"EVENT_TYPE_DELETED":                  4,
+		"EVENT_TYPE_STATUS":                   5,
+		"EVENT_TYPE_GROUP_CREATED":            6,
+		"EVENT_TYPE_GROUP_MODIFIED":           7,
+		"EVENT_TYPE_GROUP_CANCELLED":          8,
+		"EVENT_TYPE_INSTANCE_LAUNCHED":        9,
+		"EVENT_TYPE_INSTANCE_RUNNING":         10,
+		"EVENT_TYPE_INSTANCE_READY":           11,
+		"EVENT_TYPE_INSTANCE_INTERRUPTED":     12,
+		"EVENT_TYPE_INSTANCE_AT_RISK":         13,
+		"EVENT_TYPE_INSTANCE_DRAINING":        14,
+		"EVENT_TYPE_INSTANCE_CONFIRMED":       15,
+		"EVENT_TYPE_INSTANCE_STOPPED":         16,
+		"EVENT_TYPE_INSTANCE_TERMINATED":      17,
+		"EVENT_TYPE_INSTANCE_KEPT":            18,
+		"EVENT_TYPE_ROLLOUT_STARTED":          19,
+		"EVENT_TYPE_ROLLOUT_FINISHED":         20,
+		"EVENT_TYPE_ROLLED_BACK":              21,
+		"EVENT_TYPE_FALLBACK":                 22,
+		"EVENT_TYPE_DRIFT":                    23,
+		"EVENT_TYPE_CALL_FAILED":              24,
+		"EVENT_TYPE_STRAYS_FOUND":             25,
+		"EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT": 26,
+		"EVENT_TYPE_INSTANCE_REINSTATED":      27,
 	}
 )
 
@@ -406,7 +414,7 @@ const file_spotd_v1_event_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
-	"\asubject*\x91\x06\n" +
+	"\asubject*\xde\x06\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12EVENT_TYPE_CREATED\x10\x01\x12\x16\n" +
@@ -434,7 +442,9 @@ const file_spotd_v1_event_proto_rawDesc = "" +
 	"\x13EVENT_TYPE_FALLBACK\x10\x16\x12\x14\n" +
 	"\x10EVENT_TYPE_DRIFT\x10\x17\x12\x1a\n" +
 	"\x16EVENT_TYPE_CALL_FAILED\x10\x18\x12\x1b\n" +
-	"\x17EVENT_TYPE_STRAYS_FOUND\x10\x19B5Z3github.com/spotd-project/spotd/gen/spotd/v1;spotdv1b\x06proto3"
+	"\x17EVENT_TYPE_STRAYS_FOUND\x10\x19\x12'\n" +
+	"#EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT\x10\x1a\x12\"\n" +
+	"\x1eEVENT_TYPE_INSTANCE_REINSTATED\x10\x1bB5Z3github.com/spotd-project/spotd/gen/spotd/v1;spotdv1b\x06proto3"
 
 var (
 	file_spotd_v1_event_proto_rawDescOnce sync.Once

@@ -157,7 +157,9 @@ type Plan struct {
 	// What happens in EC2.
 	Impact *Impact `protobuf:"bytes,5,opt,name=impact,proto3" json:"impact,omitempty"`
 	// What others have changed in EC2.
-	Drift         []*Condition `protobuf:"bytes,6,rep,name=drift,proto3" json:"drift,omitempty"`
+	Drift []*Condition `protobuf:"bytes,6,rep,name=drift,proto3" json:"drift,omitempty"`
+	// What is allowed, but will probably not go as the user expects.
+	Warnings      []*Condition `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,6 +232,13 @@ func (x *Plan) GetImpact() *Impact {
 func (x *Plan) GetDrift() []*Condition {
 	if x != nil {
 		return x.Drift
+	}
+	return nil
+}
+
+func (x *Plan) GetWarnings() []*Condition {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -309,7 +318,8 @@ func (x *Change) GetEffect() Effect {
 	return Effect_EFFECT_UNSPECIFIED
 }
 
-// What a change does in EC2. Capacities are in the spec's capacity_unit.
+// What a change does in EC2, beyond what is under way already. Capacities
+// are in the spec's capacity_unit.
 type Impact struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Ids of the EC2 objects that stay.
@@ -335,8 +345,16 @@ type Impact struct {
 	HourlySpotCostBefore float64 `protobuf:"fixed64,10,opt,name=hourly_spot_cost_before,json=hourlySpotCostBefore,proto3" json:"hourly_spot_cost_before,omitempty"`
 	// An estimate of the Spot cost an hour afterwards; unset if no price is known.
 	HourlySpotCostAfter *float64 `protobuf:"fixed64,11,opt,name=hourly_spot_cost_after,json=hourlySpotCostAfter,proto3,oneof" json:"hourly_spot_cost_after,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The ids of the instances that end although their disks were meant to last.
+	// discard_disks allows spotd to end these, and no others.
+	DiscardedInstances []string `protobuf:"bytes,12,rep,name=discarded_instances,json=discardedInstances,proto3" json:"discarded_instances,omitempty"`
+	// Whether more instances may end than are counted here, because EC2 chooses
+	// among pools of different weights, or is still launching for an earlier change.
+	Uncertain bool `protobuf:"varint,13,opt,name=uncertain,proto3" json:"uncertain,omitempty"`
+	// The number of volumes that outlive the instances that end.
+	KeptVolumes   int32 `protobuf:"varint,14,opt,name=kept_volumes,json=keptVolumes,proto3" json:"kept_volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Impact) Reset() {
@@ -446,18 +464,40 @@ func (x *Impact) GetHourlySpotCostAfter() float64 {
 	return 0
 }
 
+func (x *Impact) GetDiscardedInstances() []string {
+	if x != nil {
+		return x.DiscardedInstances
+	}
+	return nil
+}
+
+func (x *Impact) GetUncertain() bool {
+	if x != nil {
+		return x.Uncertain
+	}
+	return false
+}
+
+func (x *Impact) GetKeptVolumes() int32 {
+	if x != nil {
+		return x.KeptVolumes
+	}
+	return 0
+}
+
 var File_spotd_v1_plan_proto protoreflect.FileDescriptor
 
 const file_spotd_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x13spotd/v1/plan.proto\x12\bspotd.v1\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\xe9\x01\n" +
+	"\x13spotd/v1/plan.proto\x12\bspotd.v1\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x9a\x02\n" +
 	"\x04Plan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x10.spotd.v1.ActionR\x06action\x12\"\n" +
 	"\x04kind\x18\x03 \x01(\x0e2\x0e.spotd.v1.KindR\x04kind\x12*\n" +
 	"\achanges\x18\x04 \x03(\v2\x10.spotd.v1.ChangeR\achanges\x12(\n" +
 	"\x06impact\x18\x05 \x01(\v2\x10.spotd.v1.ImpactR\x06impact\x12)\n" +
-	"\x05drift\x18\x06 \x03(\v2\x13.spotd.v1.ConditionR\x05drift\"\xa6\x01\n" +
+	"\x05drift\x18\x06 \x03(\v2\x13.spotd.v1.ConditionR\x05drift\x12/\n" +
+	"\bwarnings\x18\a \x03(\v2\x13.spotd.v1.ConditionR\bwarnings\"\xa6\x01\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12 \n" +
 	"\told_value\x18\x02 \x01(\tH\x00R\boldValue\x88\x01\x01\x12 \n" +
@@ -466,7 +506,7 @@ const file_spotd_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"_old_valueB\f\n" +
 	"\n" +
-	"_new_value\"\x80\x04\n" +
+	"_new_value\"\xf2\x04\n" +
 	"\x06Impact\x12\x1f\n" +
 	"\vkept_groups\x18\x01 \x03(\tR\n" +
 	"keptGroups\x12%\n" +
@@ -480,7 +520,10 @@ const file_spotd_v1_plan_proto_rawDesc = "" +
 	"\x0ediscards_disks\x18\t \x01(\bR\rdiscardsDisks\x125\n" +
 	"\x17hourly_spot_cost_before\x18\n" +
 	" \x01(\x01R\x14hourlySpotCostBefore\x128\n" +
-	"\x16hourly_spot_cost_after\x18\v \x01(\x01H\x00R\x13hourlySpotCostAfter\x88\x01\x01B\x19\n" +
+	"\x16hourly_spot_cost_after\x18\v \x01(\x01H\x00R\x13hourlySpotCostAfter\x88\x01\x01\x12/\n" +
+	"\x13discarded_instances\x18\f \x03(\tR\x12discardedInstances\x12\x1c\n" +
+	"\tuncertain\x18\r \x01(\bR\tuncertain\x12!\n" +
+	"\fkept_volumes\x18\x0e \x01(\x05R\vkeptVolumesB\x19\n" +
 	"\x17_hourly_spot_cost_after*i\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x0f\n" +
@@ -524,12 +567,13 @@ var file_spotd_v1_plan_proto_depIdxs = []int32{
 	3, // 2: spotd.v1.Plan.changes:type_name -> spotd.v1.Change
 	4, // 3: spotd.v1.Plan.impact:type_name -> spotd.v1.Impact
 	6, // 4: spotd.v1.Plan.drift:type_name -> spotd.v1.Condition
-	1, // 5: spotd.v1.Change.effect:type_name -> spotd.v1.Effect
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	6, // 5: spotd.v1.Plan.warnings:type_name -> spotd.v1.Condition
+	1, // 6: spotd.v1.Change.effect:type_name -> spotd.v1.Effect
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_spotd_v1_plan_proto_init() }

@@ -68,8 +68,25 @@ const (
 	Reason_REASON_OVERSHOOT Reason = 19
 	// spotd cannot write its state, so it changes nothing in EC2.
 	Reason_REASON_STORAGE Reason = 20
-	// Going on would end instances whose disks were meant to last.
+	// Going on would end instances whose disks were meant to last, or the spec
+	// lets EC2 end them.
 	Reason_REASON_DISKS_AT_RISK Reason = 21
+	// Instances are on their way out, and are finishing their work.
+	Reason_REASON_DRAINING Reason = 22
+	// EC2 reclaimed instances of a one-time request, which nothing replaces.
+	Reason_REASON_INTERRUPTED Reason = 23
+	// Instances of a one-time request ended unseen, and EC2 has forgotten how.
+	Reason_REASON_OUTCOME_UNKNOWN Reason = 24
+	// Another instance would take the fleet past fleet.max_total_price.
+	Reason_REASON_PRICE_CAP Reason = 25
+	// EC2 is slow to carry out a change to a fleet.
+	Reason_REASON_MODIFYING Reason = 26
+	// Another daemon runs from a copy of this one's state, so neither writes.
+	Reason_REASON_SECOND_DAEMON Reason = 27
+	// spotd failed on this request by a fault of its own.
+	Reason_REASON_INTERNAL Reason = 28
+	// EC2 leaves the request short, in words that spotd does not know.
+	Reason_REASON_UNEXPLAINED Reason = 29
 )
 
 // Enum value maps for Reason.
@@ -97,6 +114,14 @@ var (
 		19: "REASON_OVERSHOOT",
 		20: "REASON_STORAGE",
 		21: "REASON_DISKS_AT_RISK",
+		22: "REASON_DRAINING",
+		23: "REASON_INTERRUPTED",
+		24: "REASON_OUTCOME_UNKNOWN",
+		25: "REASON_PRICE_CAP",
+		26: "REASON_MODIFYING",
+		27: "REASON_SECOND_DAEMON",
+		28: "REASON_INTERNAL",
+		29: "REASON_UNEXPLAINED",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -121,6 +146,14 @@ var (
 		"REASON_OVERSHOOT":       19,
 		"REASON_STORAGE":         20,
 		"REASON_DISKS_AT_RISK":   21,
+		"REASON_DRAINING":        22,
+		"REASON_INTERRUPTED":     23,
+		"REASON_OUTCOME_UNKNOWN": 24,
+		"REASON_PRICE_CAP":       25,
+		"REASON_MODIFYING":       26,
+		"REASON_SECOND_DAEMON":   27,
+		"REASON_INTERNAL":        28,
+		"REASON_UNEXPLAINED":     29,
 	}
 )
 
@@ -149,6 +182,141 @@ func (x Reason) Number() protoreflect.EnumNumber {
 // Deprecated: Use Reason.Descriptor instead.
 func (Reason) EnumDescriptor() ([]byte, []int) {
 	return file_spotd_v1_request_proto_rawDescGZIP(), []int{0}
+}
+
+// Why spotd retires an instance.
+type RetireReason int32
+
+const (
+	// It does not.
+	RetireReason_RETIRE_REASON_UNSPECIFIED RetireReason = 0
+	// The target was lowered.
+	RetireReason_RETIRE_REASON_SCALE_IN RetireReason = 1
+	// The spec no longer describes it.
+	RetireReason_RETIRE_REASON_OUTDATED RetireReason = 2
+	// Its revision was rolled back.
+	RetireReason_RETIRE_REASON_ROLLED_BACK RetireReason = 3
+	// Its request is being deleted.
+	RetireReason_RETIRE_REASON_DELETED RetireReason = 4
+	// It covered for Spot capacity that is no longer short.
+	RetireReason_RETIRE_REASON_FALLBACK_OVER RetireReason = 5
+	// Others changed it, and on_drift is enforce.
+	RetireReason_RETIRE_REASON_DRIFT RetireReason = 6
+	// EC2 advised that it is at risk of interruption.
+	RetireReason_RETIRE_REASON_AT_RISK RetireReason = 7
+	// It was drained for an interruption that did not come.
+	RetireReason_RETIRE_REASON_DRAINED RetireReason = 8
+	// Its fleet or Spot Instance request launches nothing more, or only
+	// instances that die at boot.
+	RetireReason_RETIRE_REASON_ORPHANED RetireReason = 9
+)
+
+// Enum value maps for RetireReason.
+var (
+	RetireReason_name = map[int32]string{
+		0: "RETIRE_REASON_UNSPECIFIED",
+		1: "RETIRE_REASON_SCALE_IN",
+		2: "RETIRE_REASON_OUTDATED",
+		3: "RETIRE_REASON_ROLLED_BACK",
+		4: "RETIRE_REASON_DELETED",
+		5: "RETIRE_REASON_FALLBACK_OVER",
+		6: "RETIRE_REASON_DRIFT",
+		7: "RETIRE_REASON_AT_RISK",
+		8: "RETIRE_REASON_DRAINED",
+		9: "RETIRE_REASON_ORPHANED",
+	}
+	RetireReason_value = map[string]int32{
+		"RETIRE_REASON_UNSPECIFIED":   0,
+		"RETIRE_REASON_SCALE_IN":      1,
+		"RETIRE_REASON_OUTDATED":      2,
+		"RETIRE_REASON_ROLLED_BACK":   3,
+		"RETIRE_REASON_DELETED":       4,
+		"RETIRE_REASON_FALLBACK_OVER": 5,
+		"RETIRE_REASON_DRIFT":         6,
+		"RETIRE_REASON_AT_RISK":       7,
+		"RETIRE_REASON_DRAINED":       8,
+		"RETIRE_REASON_ORPHANED":      9,
+	}
+)
+
+func (x RetireReason) Enum() *RetireReason {
+	p := new(RetireReason)
+	*p = x
+	return p
+}
+
+func (x RetireReason) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RetireReason) Descriptor() protoreflect.EnumDescriptor {
+	return file_spotd_v1_request_proto_enumTypes[1].Descriptor()
+}
+
+func (RetireReason) Type() protoreflect.EnumType {
+	return &file_spotd_v1_request_proto_enumTypes[1]
+}
+
+func (x RetireReason) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RetireReason.Descriptor instead.
+func (RetireReason) EnumDescriptor() ([]byte, []int) {
+	return file_spotd_v1_request_proto_rawDescGZIP(), []int{1}
+}
+
+// How the wait for a drain hook ended.
+type DrainResult int32
+
+const (
+	// It has not, or there was none.
+	DrainResult_DRAIN_RESULT_UNSPECIFIED DrainResult = 0
+	// A client confirmed the drain.
+	DrainResult_DRAIN_RESULT_CONFIRMED DrainResult = 1
+	// The deadline passed first.
+	DrainResult_DRAIN_RESULT_TIMED_OUT DrainResult = 2
+)
+
+// Enum value maps for DrainResult.
+var (
+	DrainResult_name = map[int32]string{
+		0: "DRAIN_RESULT_UNSPECIFIED",
+		1: "DRAIN_RESULT_CONFIRMED",
+		2: "DRAIN_RESULT_TIMED_OUT",
+	}
+	DrainResult_value = map[string]int32{
+		"DRAIN_RESULT_UNSPECIFIED": 0,
+		"DRAIN_RESULT_CONFIRMED":   1,
+		"DRAIN_RESULT_TIMED_OUT":   2,
+	}
+)
+
+func (x DrainResult) Enum() *DrainResult {
+	p := new(DrainResult)
+	*p = x
+	return p
+}
+
+func (x DrainResult) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DrainResult) Descriptor() protoreflect.EnumDescriptor {
+	return file_spotd_v1_request_proto_enumTypes[2].Descriptor()
+}
+
+func (DrainResult) Type() protoreflect.EnumType {
+	return &file_spotd_v1_request_proto_enumTypes[2]
+}
+
+func (x DrainResult) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DrainResult.Descriptor instead.
+func (DrainResult) EnumDescriptor() ([]byte, []int) {
+	return file_spotd_v1_request_proto_rawDescGZIP(), []int{2}
 }
 
 // A point in an instance's life at which spotd can wait for a client.
@@ -188,11 +356,11 @@ func (x Hook) String() string {
 }
 
 func (Hook) Descriptor() protoreflect.EnumDescriptor {
-	return file_spotd_v1_request_proto_enumTypes[1].Descriptor()
+	return file_spotd_v1_request_proto_enumTypes[3].Descriptor()
 }
 
 func (Hook) Type() protoreflect.EnumType {
-	return &file_spotd_v1_request_proto_enumTypes[1]
+	return &file_spotd_v1_request_proto_enumTypes[3]
 }
 
 func (x Hook) Number() protoreflect.EnumNumber {
@@ -201,7 +369,7 @@ func (x Hook) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Hook.Descriptor instead.
 func (Hook) EnumDescriptor() ([]byte, []int) {
-	return file_spotd_v1_request_proto_rawDescGZIP(), []int{1}
+	return file_spotd_v1_request_proto_rawDescGZIP(), []int{3}
 }
 
 // Why an instance is on its way out.
@@ -245,11 +413,11 @@ func (x DrainCause) String() string {
 }
 
 func (DrainCause) Descriptor() protoreflect.EnumDescriptor {
-	return file_spotd_v1_request_proto_enumTypes[2].Descriptor()
+	return file_spotd_v1_request_proto_enumTypes[4].Descriptor()
 }
 
 func (DrainCause) Type() protoreflect.EnumType {
-	return &file_spotd_v1_request_proto_enumTypes[2]
+	return &file_spotd_v1_request_proto_enumTypes[4]
 }
 
 func (x DrainCause) Number() protoreflect.EnumNumber {
@@ -258,7 +426,7 @@ func (x DrainCause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DrainCause.Descriptor instead.
 func (DrainCause) EnumDescriptor() ([]byte, []int) {
-	return file_spotd_v1_request_proto_rawDescGZIP(), []int{2}
+	return file_spotd_v1_request_proto_rawDescGZIP(), []int{4}
 }
 
 // Where a request stands. The values are spelt as people read them, because
@@ -320,11 +488,11 @@ func (x Status_Phase) String() string {
 }
 
 func (Status_Phase) Descriptor() protoreflect.EnumDescriptor {
-	return file_spotd_v1_request_proto_enumTypes[3].Descriptor()
+	return file_spotd_v1_request_proto_enumTypes[5].Descriptor()
 }
 
 func (Status_Phase) Type() protoreflect.EnumType {
-	return &file_spotd_v1_request_proto_enumTypes[3]
+	return &file_spotd_v1_request_proto_enumTypes[5]
 }
 
 func (x Status_Phase) Number() protoreflect.EnumNumber {
@@ -520,9 +688,11 @@ type Status struct {
 	PhaseTime *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=phase_time,json=phaseTime,proto3" json:"phase_time,omitempty"`
 	// When EC2 was last read for this request. Unset in events, and until the
 	// daemon's first read.
-	ObserveTime   *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=observe_time,json=observeTime,proto3" json:"observe_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ObserveTime *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=observe_time,json=observeTime,proto3" json:"observe_time,omitempty"`
+	// The part of running_capacity that is on its way out.
+	DrainingCapacity float64 `protobuf:"fixed64,16,opt,name=draining_capacity,json=drainingCapacity,proto3" json:"draining_capacity,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
@@ -658,6 +828,13 @@ func (x *Status) GetObserveTime() *timestamppb.Timestamp {
 		return x.ObserveTime
 	}
 	return nil
+}
+
+func (x *Status) GetDrainingCapacity() float64 {
+	if x != nil {
+		return x.DrainingCapacity
+	}
+	return 0
 }
 
 // One EC2 object that a request owns: a fleet or a Spot Instance request.
@@ -974,12 +1151,19 @@ type Instance struct {
 	Awaiting Hook `protobuf:"varint,18,opt,name=awaiting,proto3,enum=spotd.v1.Hook" json:"awaiting,omitempty"`
 	// Why it is on its way out, if it is.
 	DrainCause DrainCause `protobuf:"varint,19,opt,name=drain_cause,json=drainCause,proto3,enum=spotd.v1.DrainCause" json:"drain_cause,omitempty"`
-	// When spotd stops waiting for it to drain.
+	// When spotd stops waiting for a client to confirm its drain. After an
+	// interruption warning, this is no later than when EC2 will reclaim it.
 	DrainDeadline *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=drain_deadline,json=drainDeadline,proto3" json:"drain_deadline,omitempty"`
 	// Its Spot price an hour, in dollars, when it launched; 0 if not known.
 	HourlySpotPrice float64 `protobuf:"fixed64,21,opt,name=hourly_spot_price,json=hourlySpotPrice,proto3" json:"hourly_spot_price,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Why spotd retires it, if it does.
+	RetireReason RetireReason `protobuf:"varint,22,opt,name=retire_reason,json=retireReason,proto3,enum=spotd.v1.RetireReason" json:"retire_reason,omitempty"`
+	// How the wait for its drain hook ended, once it has.
+	DrainResult DrainResult `protobuf:"varint,23,opt,name=drain_result,json=drainResult,proto3,enum=spotd.v1.DrainResult" json:"drain_result,omitempty"`
+	// The ids of the volumes that it was launched with and that outlive it.
+	KeptVolumes   []string `protobuf:"bytes,24,rep,name=kept_volumes,json=keptVolumes,proto3" json:"kept_volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Instance) Reset() {
@@ -1159,6 +1343,27 @@ func (x *Instance) GetHourlySpotPrice() float64 {
 	return 0
 }
 
+func (x *Instance) GetRetireReason() RetireReason {
+	if x != nil {
+		return x.RetireReason
+	}
+	return RetireReason_RETIRE_REASON_UNSPECIFIED
+}
+
+func (x *Instance) GetDrainResult() DrainResult {
+	if x != nil {
+		return x.DrainResult
+	}
+	return DrainResult_DRAIN_RESULT_UNSPECIFIED
+}
+
+func (x *Instance) GetKeptVolumes() []string {
+	if x != nil {
+		return x.KeptVolumes
+	}
+	return nil
+}
+
 var File_spotd_v1_request_proto protoreflect.FileDescriptor
 
 const file_spotd_v1_request_proto_rawDesc = "" +
@@ -1185,7 +1390,7 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\x06status\x18\f \x01(\v2\x10.spotd.v1.StatusR\x06status\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfc\x06\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa9\a\n" +
 	"\x06Status\x12,\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x16.spotd.v1.Status.PhaseR\x05phase\x12/\n" +
 	"\x13observed_generation\x18\x02 \x01(\x03R\x12observedGeneration\x12'\n" +
@@ -1205,7 +1410,8 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\x10hourly_spot_cost\x18\r \x01(\x01R\x0ehourlySpotCost\x129\n" +
 	"\n" +
 	"phase_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tphaseTime\x12=\n" +
-	"\fobserve_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\vobserveTime\x1a8\n" +
+	"\fobserve_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\vobserveTime\x12+\n" +
+	"\x11draining_capacity\x18\x10 \x01(\x01R\x10drainingCapacity\x1a8\n" +
 	"\n" +
 	"ZonesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1242,7 +1448,7 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\x03fix\x18\x05 \x01(\tR\x03fix\x12#\n" +
 	"\rwaiting_helps\x18\x06 \x01(\bR\fwaitingHelps\x12\x1a\n" +
 	"\bblocking\x18\a \x01(\bR\bblocking\x120\n" +
-	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xb2\x05\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xcc\x06\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\tR\arequest\x12\x14\n" +
@@ -1268,7 +1474,10 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\vdrain_cause\x18\x13 \x01(\x0e2\x14.spotd.v1.DrainCauseR\n" +
 	"drainCause\x12A\n" +
 	"\x0edrain_deadline\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\rdrainDeadline\x12*\n" +
-	"\x11hourly_spot_price\x18\x15 \x01(\x01R\x0fhourlySpotPrice*\xf9\x03\n" +
+	"\x11hourly_spot_price\x18\x15 \x01(\x01R\x0fhourlySpotPrice\x12;\n" +
+	"\rretire_reason\x18\x16 \x01(\x0e2\x16.spotd.v1.RetireReasonR\fretireReason\x128\n" +
+	"\fdrain_result\x18\x17 \x01(\x0e2\x15.spotd.v1.DrainResultR\vdrainResult\x12!\n" +
+	"\fkept_volumes\x18\x18 \x03(\tR\vkeptVolumes*\xb5\x05\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REASON_NO_CAPACITY\x10\x01\x12\x18\n" +
@@ -1292,7 +1501,30 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\x10REASON_CANCELLED\x10\x12\x12\x14\n" +
 	"\x10REASON_OVERSHOOT\x10\x13\x12\x12\n" +
 	"\x0eREASON_STORAGE\x10\x14\x12\x18\n" +
-	"\x14REASON_DISKS_AT_RISK\x10\x15*<\n" +
+	"\x14REASON_DISKS_AT_RISK\x10\x15\x12\x13\n" +
+	"\x0fREASON_DRAINING\x10\x16\x12\x16\n" +
+	"\x12REASON_INTERRUPTED\x10\x17\x12\x1a\n" +
+	"\x16REASON_OUTCOME_UNKNOWN\x10\x18\x12\x14\n" +
+	"\x10REASON_PRICE_CAP\x10\x19\x12\x14\n" +
+	"\x10REASON_MODIFYING\x10\x1a\x12\x18\n" +
+	"\x14REASON_SECOND_DAEMON\x10\x1b\x12\x13\n" +
+	"\x0fREASON_INTERNAL\x10\x1c\x12\x16\n" +
+	"\x12REASON_UNEXPLAINED\x10\x1d*\xab\x02\n" +
+	"\fRetireReason\x12\x1d\n" +
+	"\x19RETIRE_REASON_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16RETIRE_REASON_SCALE_IN\x10\x01\x12\x1a\n" +
+	"\x16RETIRE_REASON_OUTDATED\x10\x02\x12\x1d\n" +
+	"\x19RETIRE_REASON_ROLLED_BACK\x10\x03\x12\x19\n" +
+	"\x15RETIRE_REASON_DELETED\x10\x04\x12\x1f\n" +
+	"\x1bRETIRE_REASON_FALLBACK_OVER\x10\x05\x12\x17\n" +
+	"\x13RETIRE_REASON_DRIFT\x10\x06\x12\x19\n" +
+	"\x15RETIRE_REASON_AT_RISK\x10\a\x12\x19\n" +
+	"\x15RETIRE_REASON_DRAINED\x10\b\x12\x1a\n" +
+	"\x16RETIRE_REASON_ORPHANED\x10\t*c\n" +
+	"\vDrainResult\x12\x1c\n" +
+	"\x18DRAIN_RESULT_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16DRAIN_RESULT_CONFIRMED\x10\x01\x12\x1a\n" +
+	"\x16DRAIN_RESULT_TIMED_OUT\x10\x02*<\n" +
 	"\x04Hook\x12\x14\n" +
 	"\x10HOOK_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1318,51 +1550,55 @@ func file_spotd_v1_request_proto_rawDescGZIP() []byte {
 	return file_spotd_v1_request_proto_rawDescData
 }
 
-var file_spotd_v1_request_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_spotd_v1_request_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
 var file_spotd_v1_request_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_spotd_v1_request_proto_goTypes = []any{
 	(Reason)(0),                   // 0: spotd.v1.Reason
-	(Hook)(0),                     // 1: spotd.v1.Hook
-	(DrainCause)(0),               // 2: spotd.v1.DrainCause
-	(Status_Phase)(0),             // 3: spotd.v1.Status.Phase
-	(*SpotRequest)(nil),           // 4: spotd.v1.SpotRequest
-	(*Status)(nil),                // 5: spotd.v1.Status
-	(*Group)(nil),                 // 6: spotd.v1.Group
-	(*RolloutStatus)(nil),         // 7: spotd.v1.RolloutStatus
-	(*Condition)(nil),             // 8: spotd.v1.Condition
-	(*Instance)(nil),              // 9: spotd.v1.Instance
-	nil,                           // 10: spotd.v1.SpotRequest.LabelsEntry
-	nil,                           // 11: spotd.v1.Status.ZonesEntry
-	(*Spec)(nil),                  // 12: spotd.v1.Spec
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(Kind)(0),                     // 14: spotd.v1.Kind
+	(RetireReason)(0),             // 1: spotd.v1.RetireReason
+	(DrainResult)(0),              // 2: spotd.v1.DrainResult
+	(Hook)(0),                     // 3: spotd.v1.Hook
+	(DrainCause)(0),               // 4: spotd.v1.DrainCause
+	(Status_Phase)(0),             // 5: spotd.v1.Status.Phase
+	(*SpotRequest)(nil),           // 6: spotd.v1.SpotRequest
+	(*Status)(nil),                // 7: spotd.v1.Status
+	(*Group)(nil),                 // 8: spotd.v1.Group
+	(*RolloutStatus)(nil),         // 9: spotd.v1.RolloutStatus
+	(*Condition)(nil),             // 10: spotd.v1.Condition
+	(*Instance)(nil),              // 11: spotd.v1.Instance
+	nil,                           // 12: spotd.v1.SpotRequest.LabelsEntry
+	nil,                           // 13: spotd.v1.Status.ZonesEntry
+	(*Spec)(nil),                  // 14: spotd.v1.Spec
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(Kind)(0),                     // 16: spotd.v1.Kind
 }
 var file_spotd_v1_request_proto_depIdxs = []int32{
-	10, // 0: spotd.v1.SpotRequest.labels:type_name -> spotd.v1.SpotRequest.LabelsEntry
-	12, // 1: spotd.v1.SpotRequest.spec:type_name -> spotd.v1.Spec
-	13, // 2: spotd.v1.SpotRequest.create_time:type_name -> google.protobuf.Timestamp
-	13, // 3: spotd.v1.SpotRequest.update_time:type_name -> google.protobuf.Timestamp
-	13, // 4: spotd.v1.SpotRequest.delete_time:type_name -> google.protobuf.Timestamp
-	5,  // 5: spotd.v1.SpotRequest.status:type_name -> spotd.v1.Status
-	3,  // 6: spotd.v1.Status.phase:type_name -> spotd.v1.Status.Phase
-	6,  // 7: spotd.v1.Status.groups:type_name -> spotd.v1.Group
-	8,  // 8: spotd.v1.Status.conditions:type_name -> spotd.v1.Condition
-	7,  // 9: spotd.v1.Status.rollout:type_name -> spotd.v1.RolloutStatus
-	11, // 10: spotd.v1.Status.zones:type_name -> spotd.v1.Status.ZonesEntry
-	13, // 11: spotd.v1.Status.phase_time:type_name -> google.protobuf.Timestamp
-	13, // 12: spotd.v1.Status.observe_time:type_name -> google.protobuf.Timestamp
-	14, // 13: spotd.v1.Group.kind:type_name -> spotd.v1.Kind
+	12, // 0: spotd.v1.SpotRequest.labels:type_name -> spotd.v1.SpotRequest.LabelsEntry
+	14, // 1: spotd.v1.SpotRequest.spec:type_name -> spotd.v1.Spec
+	15, // 2: spotd.v1.SpotRequest.create_time:type_name -> google.protobuf.Timestamp
+	15, // 3: spotd.v1.SpotRequest.update_time:type_name -> google.protobuf.Timestamp
+	15, // 4: spotd.v1.SpotRequest.delete_time:type_name -> google.protobuf.Timestamp
+	7,  // 5: spotd.v1.SpotRequest.status:type_name -> spotd.v1.Status
+	5,  // 6: spotd.v1.Status.phase:type_name -> spotd.v1.Status.Phase
+	8,  // 7: spotd.v1.Status.groups:type_name -> spotd.v1.Group
+	10, // 8: spotd.v1.Status.conditions:type_name -> spotd.v1.Condition
+	9,  // 9: spotd.v1.Status.rollout:type_name -> spotd.v1.RolloutStatus
+	13, // 10: spotd.v1.Status.zones:type_name -> spotd.v1.Status.ZonesEntry
+	15, // 11: spotd.v1.Status.phase_time:type_name -> google.protobuf.Timestamp
+	15, // 12: spotd.v1.Status.observe_time:type_name -> google.protobuf.Timestamp
+	16, // 13: spotd.v1.Group.kind:type_name -> spotd.v1.Kind
 	0,  // 14: spotd.v1.Condition.reason:type_name -> spotd.v1.Reason
-	13, // 15: spotd.v1.Condition.since:type_name -> google.protobuf.Timestamp
-	13, // 16: spotd.v1.Instance.launch_time:type_name -> google.protobuf.Timestamp
-	1,  // 17: spotd.v1.Instance.awaiting:type_name -> spotd.v1.Hook
-	2,  // 18: spotd.v1.Instance.drain_cause:type_name -> spotd.v1.DrainCause
-	13, // 19: spotd.v1.Instance.drain_deadline:type_name -> google.protobuf.Timestamp
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	15, // 15: spotd.v1.Condition.since:type_name -> google.protobuf.Timestamp
+	15, // 16: spotd.v1.Instance.launch_time:type_name -> google.protobuf.Timestamp
+	3,  // 17: spotd.v1.Instance.awaiting:type_name -> spotd.v1.Hook
+	4,  // 18: spotd.v1.Instance.drain_cause:type_name -> spotd.v1.DrainCause
+	15, // 19: spotd.v1.Instance.drain_deadline:type_name -> google.protobuf.Timestamp
+	1,  // 20: spotd.v1.Instance.retire_reason:type_name -> spotd.v1.RetireReason
+	2,  // 21: spotd.v1.Instance.drain_result:type_name -> spotd.v1.DrainResult
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_spotd_v1_request_proto_init() }
@@ -1376,7 +1612,7 @@ func file_spotd_v1_request_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_spotd_v1_request_proto_rawDesc), len(file_spotd_v1_request_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      6,
 			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -365,7 +365,7 @@ type UpdateSpotRequestRequest struct {
 	SpotRequest *SpotRequest `protobuf:"bytes,1,opt,name=spot_request,json=spotRequest,proto3" json:"spot_request,omitempty"`
 	// Paths under "spec" or "labels", such as "spec.capacity". A named field that
 	// is unset is cleared. "*" replaces both; no mask means the fields that are
-	// set. Aliases are resolved again only if the mask covers them.
+	// set. Aliases are resolved again only if a mask is given and covers them.
 	UpdateMask *fieldmaskpb.FieldMask `protobuf:"bytes,2,opt,name=update_mask,json=updateMask,proto3" json:"update_mask,omitempty"`
 	// Allows ending instances whose interruption_behavior is stop or hibernate.
 	DiscardDisks bool `protobuf:"varint,3,opt,name=discard_disks,json=discardDisks,proto3" json:"discard_disks,omitempty"`
@@ -440,7 +440,8 @@ type DeleteSpotRequestRequest struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// If set, the call fails with ABORTED unless it is the request's etag.
 	Etag string `protobuf:"bytes,2,opt,name=etag,proto3" json:"etag,omitempty"`
-	// Cancels the EC2 objects but leaves their instances running.
+	// Cancels the EC2 objects but leaves their instances running. It is refused
+	// where interruption_behavior is stop or hibernate: release such a request.
 	KeepInstances bool `protobuf:"varint,3,opt,name=keep_instances,json=keepInstances,proto3" json:"keep_instances,omitempty"`
 	// Allows ending instances whose interruption_behavior is stop or hibernate.
 	DiscardDisks bool `protobuf:"varint,4,opt,name=discard_disks,json=discardDisks,proto3" json:"discard_disks,omitempty"`
@@ -688,14 +689,17 @@ type ApplyRequest struct {
 	// If set, the call fails with ABORTED unless the input, the stored requests
 	// and every alias are as they were in the plan that returned this etag.
 	PlanEtag string `protobuf:"bytes,2,opt,name=plan_etag,json=planEtag,proto3" json:"plan_etag,omitempty"`
-	// Allows ending instances whose interruption_behavior is stop or hibernate.
+	// Allows ending instances whose interruption_behavior is stop or hibernate,
+	// if they all belong to one request.
 	DiscardDisks bool `protobuf:"varint,3,opt,name=discard_disks,json=discardDisks,proto3" json:"discard_disks,omitempty"`
 	// Allows adopting objects that carry another spotd's tags.
 	TakeOver bool `protobuf:"varint,4,opt,name=take_over,json=takeOver,proto3" json:"take_over,omitempty"`
 	// Makes a retry safe: any unique text of up to 128 bytes.
-	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Allows the same for the requests with these names, and for no others.
+	DiscardDisksOf []string `protobuf:"bytes,6,rep,name=discard_disks_of,json=discardDisksOf,proto3" json:"discard_disks_of,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ApplyRequest) Reset() {
@@ -761,6 +765,13 @@ func (x *ApplyRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *ApplyRequest) GetDiscardDisksOf() []string {
+	if x != nil {
+		return x.DiscardDisksOf
+	}
+	return nil
 }
 
 // What Apply accepted.
@@ -2124,7 +2135,8 @@ func (x *ListStraysResponse) GetStrays() []*Stray {
 }
 
 // A fleet, Spot Instance request, instance or launch template that carries
-// spotd's tags but belongs to no request here.
+// spotd's tags but belongs to no request here, or a volume that has outlived
+// its instance.
 type Stray struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// EC2's id.
@@ -2716,14 +2728,15 @@ const file_spotd_v1_service_proto_rawDesc = "" +
 	"\ttake_over\x18\x02 \x01(\bR\btakeOver\"H\n" +
 	"\fPlanResponse\x12$\n" +
 	"\x05plans\x18\x01 \x03(\v2\x0e.spotd.v1.PlanR\x05plans\x12\x12\n" +
-	"\x04etag\x18\x02 \x01(\tR\x04etag\"\xc8\x01\n" +
+	"\x04etag\x18\x02 \x01(\tR\x04etag\"\xf2\x01\n" +
 	"\fApplyRequest\x12:\n" +
 	"\rspot_requests\x18\x01 \x03(\v2\x15.spotd.v1.SpotRequestR\fspotRequests\x12\x1b\n" +
 	"\tplan_etag\x18\x02 \x01(\tR\bplanEtag\x12#\n" +
 	"\rdiscard_disks\x18\x03 \x01(\bR\fdiscardDisks\x12\x1b\n" +
 	"\ttake_over\x18\x04 \x01(\bR\btakeOver\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\tR\trequestId\"@\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12(\n" +
+	"\x10discard_disks_of\x18\x06 \x03(\tR\x0ediscardDisksOf\"@\n" +
 	"\rApplyResponse\x12/\n" +
 	"\aresults\x18\x01 \x03(\v2\x15.spotd.v1.ApplyResultR\aresults\"k\n" +
 	"\vApplyResult\x128\n" +
