@@ -66,6 +66,9 @@ var actions = map[*service]map[string]action{
 		"DeregisterTargets":    queryAction(deregisterTargets),
 		"DescribeTargetHealth": queryAction(describeTargetHealth),
 		"DescribeTargetGroups": queryAction(describeTargetGroups),
+
+		"DescribeTargetGroupAttributes": queryAction(describeTargetGroupAttributes),
+		"ModifyTargetGroupAttributes":   queryAction(modifyTargetGroupAttributes),
 	},
 	ssmService: {
 		"GetParameter":  jsonAction(getParameter),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -85,6 +86,54 @@ func (s *Sim) SetQuota(q Quota) {
 	})
 }
 
+// SetModifyTime sets how long fleets stay in modifying, from the next modify on.
+func (s *Sim) SetModifyTime(d time.Duration) { s.locked(func() { s.modifyTime = d }) }
+
+// HealthChecks is the state of a target group's health checks. The zero value is that they work.
+type HealthChecks string
+
+// The ways in which health checks give no answer.
+const (
+	HealthChecksOff    HealthChecks = "off"
+	HealthChecksBroken HealthChecks = "broken" // they fail inside ELB
+)
+
+// TargetGroupSetup is how a target group differs from one that serves in every zone.
+type TargetGroupSetup struct {
+	ARN            string       `json:"arn"`
+	NoLoadBalancer bool         `json:"no_load_balancer"`
+	DisabledZones  []string     `json:"disabled_zones"`
+	HealthChecks   HealthChecks `json:"health_checks"`
+}
+
+// SetTargetGroup replaces a target group's setup, for the targets that it has and for later ones.
+func (s *Sim) SetTargetGroup(setup TargetGroupSetup) error {
+	if !slices.Contains([]HealthChecks{"", HealthChecksOff, HealthChecksBroken}, setup.HealthChecks) {
+		return fmt.Errorf("health_checks must be %q, %q or left out", HealthChecksOff, HealthChecksBroken)
+	}
+	const regionField = 3
+	fields := strings.Split(setup.ARN, ":")
+	if len(fields) <= regionField {
+		return errors.New("arn must be a target group's ARN")
+	}
+	var err error
+	s.locked(func() {
+		var g *targetGroup
+		if g, err = s.regionNamed(fields[regionField]).findTargetGroup(setup.ARN); err == nil {
+			g.setup = setup
+		}
+	})
+	return err
+}
+
+type modifyTime struct {
+	Seconds *float64 `json:"seconds"`
+}
+
+func secondsOr(seconds *float64, fallback time.Duration) time.Duration {
+	return time.Duration(valueOr(seconds, fallback.Seconds()) * float64(time.Second))
+}
+
 type instanceSignal struct {
 	InstanceID    string   `json:"instance_id"`
 	NoticeSeconds *float64 `json:"notice_seconds"`
@@ -95,12 +144,16 @@ func (s *Sim) controlHandler() http.Handler {
 	mux.Handle("GET /sim/calls", report(s.Calls))
 	mux.Handle("GET /sim/world", report(s.World))
 	mux.Handle("POST /sim/interrupt", command(func(in instanceSignal) error {
-		seconds := valueOr(in.NoticeSeconds, s.delays.Warning.Seconds())
-		return s.Interrupt(in.InstanceID, time.Duration(seconds*float64(time.Second)))
+		return s.Interrupt(in.InstanceID, secondsOr(in.NoticeSeconds, s.delays.Warning))
 	}))
 	mux.Handle("POST /sim/rebalance", command(func(in instanceSignal) error { return s.Rebalance(in.InstanceID) }))
 	mux.Handle("POST /sim/capacity", command(func(c Capacity) error { s.SetCapacity(c); return nil }))
 	mux.Handle("POST /sim/quota", command(func(q Quota) error { s.SetQuota(q); return nil }))
+	mux.Handle("POST /sim/target-group", command(s.SetTargetGroup))
+	mux.Handle("POST /sim/modify-time", command(func(in modifyTime) error {
+		s.SetModifyTime(secondsOr(in.Seconds, s.delays.Modify))
+		return nil
+	}))
 	mux.Handle("POST /sim/fault", command(func(f Fault) error {
 		err := f.check()
 		if err == nil {

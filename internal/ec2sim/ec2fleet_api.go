@@ -227,8 +227,6 @@ func modifyFleet(c *call, in *modifyFleetInput) (*acknowledgement, error) {
 	case target == nil:
 	case target.DefaultTargetCapacityType != "" || cmp.Or(target.TargetCapacityUnitType, f.CapacityUnit) != f.CapacityUnit:
 		return nil, refuse(invalidTarget, "The default target capacity type and the unit type cannot be modified.")
-	case c.quirks.FixedOnDemandTarget && valueOr(target.OnDemandTargetCapacity, next.onDemandTarget) != next.onDemandTarget:
-		return nil, refuse(invalidTarget, "Currently we only support total target capacity modification.")
 	default:
 		defaultType := f.ec2FleetConfig.TargetCapacitySpecification.DefaultTargetCapacityType
 		if next.onDemandTarget, err = target.onDemandPart(defaultType, next); err != nil {

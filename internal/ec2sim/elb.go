@@ -3,33 +3,39 @@ package ec2sim
 import (
 	"maps"
 	"slices"
+	"strconv"
+	"time"
 )
 
-const targetPort = 80
+const (
+	targetPort = 80
 
-type targetGroupView struct {
-	ARN        string `xml:"TargetGroupArn"`
-	Name       string `xml:"TargetGroupName"`
-	Protocol   string `xml:"Protocol"`
-	Port       int    `xml:"Port"`
-	VpcID      string `xml:"VpcId"`
-	TargetType string `xml:"TargetType"`
-}
+	drainAttribute      = "deregistration_delay.timeout_seconds"
+	defaultDrainSeconds = 300
+	maxDrainSeconds     = 3600
+)
 
 type targetGroup struct {
-	targetGroupView
-	targets map[*instance]*registration
+	name, arn, balancerARN string
+	drainSeconds           int
+	setup                  TargetGroupSetup
+	targets                map[*instance]*registration
 }
 
 type registration struct {
-	port     int
-	draining bool
+	Registration
+	port int
 }
+
+func (t *registration) draining() bool { return !t.DeregisteredAt.IsZero() }
 
 func (r *region) demoTargetGroups() []*targetGroup {
 	group := func(name, suffix string) *targetGroup {
-		arn := r.arn(elbService.name, "targetgroup/"+name+"/"+suffix)
-		return &targetGroup{targetGroupView{arn, name, "HTTP", targetPort, defaultVPC, "instance"}, map[*instance]*registration{}}
+		return &targetGroup{
+			name: name, arn: r.arn(elbService.name, "targetgroup/"+name+"/"+suffix),
+			balancerARN:  r.arn(elbService.name, "loadbalancer/app/"+name+"/"+suffix),
+			drainSeconds: defaultDrainSeconds, targets: map[*instance]*registration{},
+		}
 	}
 	return []*targetGroup{group("demo", "0000000000000001"), group("demo-2", "0000000000000002")}
 }
@@ -37,15 +43,46 @@ func (r *region) demoTargetGroups() []*targetGroup {
 const targetGroupNotFound = "TargetGroupNotFound"
 
 func (r *region) findTargetGroup(arn string) (*targetGroup, error) {
-	found, err := pick(r.targetGroups, []string{arn}, func(g *targetGroup) string { return g.ARN }, targetGroupNotFound)
+	found, err := pick(r.targetGroups, []string{arn}, func(g *targetGroup) string { return g.arn }, targetGroupNotFound)
 	if err != nil {
 		return nil, err
 	}
 	return found[0], nil
 }
 
+// register leaves a registered target as it is, and ends the drain of one that is leaving.
 func (g *targetGroup) register(i *instance, port *int) {
-	g.targets[i] = &registration{port: valueOr(port, targetPort)}
+	if t := g.targets[i]; t != nil && !t.draining() {
+		return
+	}
+	t := &registration{Registration{TargetGroup: g.arn, RegisteredAt: i.region.now}, valueOr(port, targetPort)}
+	g.targets[i], i.registrations = t, append(i.registrations, t)
+}
+
+// deregister starts a drain, unless one is under way.
+func (g *targetGroup) deregister(i *instance) {
+	r, t := i.region, g.targets[i]
+	if t == nil || t.draining() {
+		return
+	}
+	t.DeregisteredAt = r.now
+	delay := time.Duration(g.drainSeconds) * time.Second
+	if r.profile == Instant {
+		delay = 0
+	}
+	r.after(delay, func() {
+		if g.targets[i] == t {
+			t.DrainedAt = r.now
+			delete(g.targets, i)
+		}
+	})
+}
+
+// forget drops a terminated instance. A drain runs to its end all the same.
+func (g *targetGroup) forget(i *instance) {
+	if t := g.targets[i]; t != nil && !t.draining() {
+		delete(g.targets, i)
+	}
 }
 
 type target struct {
@@ -78,7 +115,7 @@ func registerTargets(c *call, in *targetsInput) (*none, error) {
 		return nil, err
 	}
 	for _, i := range instances {
-		if i.state() != Running || i.launch.VPC != g.VpcID {
+		if i.state() != Running || i.launch.VPC != defaultVPC {
 			return nil, refuse("InvalidTarget", "The following targets are not running in the target group's VPC: '%s'", i.id)
 		}
 	}
@@ -94,21 +131,15 @@ func deregisterTargets(c *call, in *targetsInput) (*none, error) {
 		return nil, err
 	}
 	for _, i := range instances {
-		if t := g.targets[i]; t != nil {
-			t.draining = true
-			c.after(c.delays.Deregister, func() {
-				if g.targets[i] == t {
-					delete(g.targets, i)
-				}
-			})
-		}
+		g.deregister(i)
 	}
 	return &none{}, nil
 }
 
 type targetHealth struct {
-	State  string `xml:"State"`
-	Reason string `xml:"Reason"`
+	State       string `xml:"State"`
+	Reason      string `xml:"Reason"`
+	Description string `xml:"Description"`
 }
 
 type targetHealthView struct {
@@ -130,24 +161,52 @@ func describeTargetHealth(c *call, in *targetsInput) (*describeTargetHealthOutpu
 	}
 	return &describeTargetHealthOutput{mapSlice(instances, func(i *instance) targetHealthView {
 		t := g.targets[i]
-		return targetHealthView{target{i.id, new(valueOr(t, registration{port: targetPort}).port)}, t.health(i)}
+		return targetHealthView{target{i.id, new(valueOr(t, registration{port: targetPort}).port)}, g.health(i)}
 	})}, nil
 }
 
-func (t *registration) health(i *instance) targetHealth {
-	switch {
+func (g *targetGroup) health(i *instance) targetHealth {
+	r := i.region
+	switch t := g.targets[i]; {
 	case t == nil:
-		return targetHealth{"unused", "Target.NotRegistered"}
-	case t.draining:
-		return targetHealth{"draining", "Target.DeregistrationInProgress"}
+		return targetHealth{"unused", "Target.NotRegistered", "Target is not registered to the target group"}
+	case t.draining():
+		return targetHealth{"draining", "Target.DeregistrationInProgress", "Target deregistration is in progress"}
 	case i.state() != Running:
-		return targetHealth{"unused", "Target.InvalidState"}
-	case i.status.current.health == initializing:
-		return targetHealth{"initial", "Elb.InitialHealthChecking"}
+		return targetHealth{"unused", "Target.InvalidState", "Target is in an invalid state"}
+	case g.setup.NoLoadBalancer:
+		return targetHealth{"unused", "Target.NotInUse", "Target group is not configured to receive traffic from the load balancer"}
+	case slices.Contains(g.setup.DisabledZones, i.launch.Zone):
+		return targetHealth{"unused", "Target.NotInUse", "Target is in an Availability Zone that is not enabled for the load balancer"}
+	case g.setup.HealthChecks == HealthChecksOff:
+		return targetHealth{"unavailable", "Target.HealthCheckDisabled", "Health checks are disabled"}
+	case g.setup.HealthChecks == HealthChecksBroken:
+		return targetHealth{"unavailable", "Elb.InternalError", "Health checks failed due to an internal error"}
+	case i.status.current.health == initializing, t.RegisteredAt.After(r.in(-r.delays.StatusChecks)):
+		return targetHealth{"initial", "Elb.InitialHealthChecking", "Initial health checks in progress"}
 	case i.status.current.health == impaired:
-		return targetHealth{"unhealthy", "Target.FailedHealthChecks"}
+		return targetHealth{"unhealthy", "Target.FailedHealthChecks", "Health checks failed"}
 	}
 	return targetHealth{State: "healthy"}
+}
+
+type targetGroupView struct {
+	ARN                string   `xml:"TargetGroupArn"`
+	Name               string   `xml:"TargetGroupName"`
+	Protocol           string   `xml:"Protocol"`
+	Port               int      `xml:"Port"`
+	VpcID              string   `xml:"VpcId"`
+	TargetType         string   `xml:"TargetType"`
+	HealthCheckEnabled bool     `xml:"HealthCheckEnabled"`
+	LoadBalancerARNs   []string `xml:"LoadBalancerArns>member"`
+}
+
+func (g *targetGroup) view() targetGroupView {
+	v := targetGroupView{g.arn, g.name, "HTTP", targetPort, defaultVPC, "instance", g.setup.HealthChecks != HealthChecksOff, nil}
+	if !g.setup.NoLoadBalancer {
+		v.LoadBalancerARNs = []string{g.balancerARN}
+	}
+	return v
 }
 
 type describeTargetGroupsInput struct {
@@ -156,13 +215,62 @@ type describeTargetGroupsInput struct {
 }
 
 type describeTargetGroupsOutput struct {
-	TargetGroups []*targetGroup `xml:"TargetGroups>member"`
+	TargetGroups []targetGroupView `xml:"TargetGroups>member"`
 }
 
 func describeTargetGroups(c *call, in *describeTargetGroupsInput) (*describeTargetGroupsOutput, error) {
-	groups, err := pick(c.targetGroups, in.ARNs, func(g *targetGroup) string { return g.ARN }, targetGroupNotFound)
+	groups, err := pick(c.targetGroups, in.ARNs, func(g *targetGroup) string { return g.arn }, targetGroupNotFound)
 	if err == nil {
-		groups, err = pick(groups, in.Names, func(g *targetGroup) string { return g.Name }, targetGroupNotFound)
+		groups, err = pick(groups, in.Names, func(g *targetGroup) string { return g.name }, targetGroupNotFound)
 	}
-	return &describeTargetGroupsOutput{groups}, err
+	return &describeTargetGroupsOutput{mapSlice(groups, (*targetGroup).view)}, err
+}
+
+type targetGroupAttribute struct {
+	Key   string `query:",required" xml:"Key"`
+	Value string `query:",required" xml:"Value"`
+}
+
+type targetGroupAttributesOutput struct {
+	Attributes []targetGroupAttribute `xml:"Attributes>member"`
+}
+
+func (g *targetGroup) attributes() *targetGroupAttributesOutput {
+	return &targetGroupAttributesOutput{[]targetGroupAttribute{{drainAttribute, strconv.Itoa(g.drainSeconds)}}}
+}
+
+type describeTargetGroupAttributesInput struct {
+	TargetGroupARN string `query:",required"`
+}
+
+func describeTargetGroupAttributes(c *call, in *describeTargetGroupAttributesInput) (*targetGroupAttributesOutput, error) {
+	g, err := c.findTargetGroup(in.TargetGroupARN)
+	if err != nil {
+		return nil, err
+	}
+	return g.attributes(), nil
+}
+
+type modifyTargetGroupAttributesInput struct {
+	TargetGroupARN string                 `query:",required"`
+	Attributes     []targetGroupAttribute `query:",required"`
+}
+
+// modifyTargetGroupAttributes sets the delay of later drains.
+func modifyTargetGroupAttributes(c *call, in *modifyTargetGroupAttributesInput) (*targetGroupAttributesOutput, error) {
+	g, err := c.findTargetGroup(in.TargetGroupARN)
+	if err != nil {
+		return nil, err
+	}
+	seconds := g.drainSeconds
+	for _, a := range in.Attributes {
+		if a.Key != drainAttribute {
+			return nil, refuse("ValidationError", "Target group attribute key '%s' is not recognized", a.Key)
+		}
+		if seconds, err = strconv.Atoi(a.Value); err != nil || seconds < 0 || seconds > maxDrainSeconds {
+			return nil, refuse("ValidationError", "'%s' must be from 0 to %d", drainAttribute, maxDrainSeconds)
+		}
+	}
+	g.drainSeconds = seconds
+	return g.attributes(), nil
 }

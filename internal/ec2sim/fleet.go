@@ -181,7 +181,7 @@ func (f *fleet) modify(next fleetSettings, terminateExcess bool) {
 	r := f.region
 	f.status.edit(r.Sim).state = fleetModifying
 	f.record(fleetChange, "modify_in_progress", "", "")
-	r.after(r.delays.Modify, func() {
+	r.after(r.modifyTime, func() {
 		if f.cancelled() {
 			return
 		}

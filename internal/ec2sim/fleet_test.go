@@ -102,7 +102,7 @@ func TestRequirementsCountVCPUs(t *testing.T) {
 }
 
 func TestOnDemandTargets(t *testing.T) {
-	a := newAccount(t, ec2sim.Options{Quirks: &ec2sim.Quirks{FixedOnDemandTarget: true}})
+	a := newAccount(t, instant)
 	in := a.fleetOf(3, image)
 	in.TargetCapacitySpecification.OnDemandTargetCapacity = new(int32(1))
 	id := a.createFleet(in)
@@ -110,7 +110,8 @@ func TestOnDemandTargets(t *testing.T) {
 	equal(t, "mixed fleet", a.liveBy(lifecycle), map[string]int{"spot": 3, "on-demand": 1})
 	change := resize(id, 4, "")
 	change.TargetCapacitySpecification.OnDemandTargetCapacity = new(int32(2))
-	equal(t, "changed on-demand target", codeOf(a, a.ec2.ModifyFleet, change), "InvalidTargetCapacitySpecification")
+	do(a, a.ec2.ModifyFleet, change)
+	equal(t, "changed on-demand target", a.liveBy(lifecycle), map[string]int{"spot": 2, "on-demand": 2})
 	do(a, a.ec2.DeleteFleets, ec2.DeleteFleetsInput{FleetIds: []string{*id}, TerminateInstances: new(true)})
 
 	a.SetCapacity(ec2sim.Capacity{Available: false})
@@ -118,6 +119,41 @@ func TestOnDemandTargets(t *testing.T) {
 	in.TargetCapacitySpecification.DefaultTargetCapacityType = "on-demand"
 	do(a, a.ec2.ModifyFleet, resize(a.createFleet(in), 2, ""))
 	equal(t, "on-demand fleet", a.liveBy(lifecycle), map[string]int{"on-demand": 2})
+}
+
+func TestFleetStaysModifyingAsLongAsItIsTold(t *testing.T) {
+	simulate(t, instant, func(a *account) {
+		id := a.createFleet(a.fleetOf(1, image))
+		a.control("/sim/modify-time", `{"seconds": 600}`)
+		do(a, a.ec2.ModifyFleet, resize(id, 2, ""))
+		time.Sleep(599 * time.Second)
+		equal(a, "state", a.fleet(id).FleetState, "modifying")
+		equal(a, "a second modify", codeOf(a, a.ec2.ModifyFleet, resize(id, 3, "")), "FleetNotInModifiableState")
+		equal(a, "instances meanwhile", len(a.live()), 1)
+		time.Sleep(time.Second)
+		equal(a, "instances afterwards", len(a.live()), 2)
+
+		a.control("/sim/modify-time", `{}`)
+		do(a, a.ec2.ModifyFleet, resize(id, 3, ""))
+		equal(a, "instances with the profile's own time", len(a.live()), 3)
+	})
+}
+
+func TestDeletedTemplatesAndVersionsAreNotFound(t *testing.T) {
+	a := newAccount(t, instant)
+	data := types.RequestLaunchTemplateData{ImageId: new(image)}
+	id, kept := a.template(data), a.template(data)
+	do(a, a.ec2.CreateLaunchTemplateVersion, ec2.CreateLaunchTemplateVersionInput{LaunchTemplateId: id, LaunchTemplateData: &data})
+	versions := ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateId: id, Versions: []string{"1", "2"}}
+	equal(t, "both versions", codeOf(a, a.ec2.DescribeLaunchTemplateVersions, versions), "")
+
+	do(a, a.ec2.DeleteLaunchTemplateVersions, ec2.DeleteLaunchTemplateVersionsInput{LaunchTemplateId: id, Versions: []string{"2"}})
+	equal(t, "a deleted version", codeOf(a, a.ec2.DescribeLaunchTemplateVersions, versions), "InvalidLaunchTemplateId.VersionNotFound")
+
+	do(a, a.ec2.DeleteLaunchTemplate, ec2.DeleteLaunchTemplateInput{LaunchTemplateId: id})
+	equal(t, "a deleted template's versions", codeOf(a, a.ec2.DescribeLaunchTemplateVersions, versions), "InvalidLaunchTemplateId.NotFound")
+	templates := ec2.DescribeLaunchTemplatesInput{LaunchTemplateIds: []string{*kept, *id}}
+	equal(t, "a deleted template", codeOf(a, a.ec2.DescribeLaunchTemplates, templates), "InvalidLaunchTemplateId.NotFound")
 }
 
 func TestFleetRefusals(t *testing.T) {

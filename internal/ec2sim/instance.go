@@ -16,10 +16,11 @@ type instance struct {
 	fleet     *fleet       // nil for a lone Spot request's
 	membership
 
-	privateIP string
-	ipv6      []string
-	volumes   []*volume
-	balancers []string
+	privateIP     string
+	ipv6          []string
+	volumes       []*volume
+	balancers     []string
+	registrations []*registration
 
 	status      timeline[instanceStatus]
 	runs        []Run
@@ -244,7 +245,7 @@ func (i *instance) terminate(cause EndCause) {
 		delete(r.fixedAddresses, i.launch.fixedAddress)
 		i.detachVolumes()
 		for _, g := range r.targetGroups {
-			delete(g.targets, i)
+			g.forget(i)
 		}
 		if i.request != nil {
 			i.request.instanceTerminated(cause)

@@ -32,12 +32,11 @@ func ParseProfile(name string) (Profile, error) {
 type Delays struct {
 	Evaluate     time.Duration // from a request, or a loss being noticed, to the launch
 	Boot         time.Duration // from pending to running
-	StatusChecks time.Duration // from running to ready
+	StatusChecks time.Duration // from running to ready, and from a target's registration to healthy
 	Shutdown     time.Duration // from shutting-down or stopping to the end of it
 	Modify       time.Duration // a fleet's time in modifying
 	NoticeLoss   time.Duration // how long a fleet still counts a member that it has lost
 	Warning      time.Duration // the notice that a Spot Instance gets by default
-	Deregister   time.Duration // a target's time in draining
 	HistoryLag   time.Duration // until a record shows in a fleet's history
 	SystemTagLag time.Duration // until a new resource shows its aws: tags
 }
@@ -55,7 +54,6 @@ func (p Profile) Delays() Delays {
 		Modify:       3 * time.Second,
 		NoticeLoss:   time.Second,
 		Warning:      2 * time.Minute,
-		Deregister:   3 * time.Second,
 		HistoryLag:   time.Second,
 	}
 	if p == Hostile {
@@ -79,8 +77,6 @@ const (
 // Quirks are behaviours that EC2 may or may not have: reports conflict, or
 // there are none. True is always the side that is harder on a client.
 type Quirks struct {
-	// FixedOnDemandTarget makes ModifyFleet refuse a changed on-demand target.
-	FixedOnDemandTarget bool
 	// SpotFleetForgetsPolicy applies a Spot Fleet modify's excess policy to that modify alone.
 	SpotFleetForgetsPolicy bool
 	// RemovedPoolsAreShed ends the instances of a removed pool, unless the policy is no-termination.
@@ -115,7 +111,7 @@ func (p Profile) Quirks() Quirks {
 		return Quirks{}
 	}
 	return Quirks{
-		FixedOnDemandTarget: true, SpotFleetForgetsPolicy: true, RemovedPoolsAreShed: true,
+		SpotFleetForgetsPolicy: true, RemovedPoolsAreShed: true,
 		OnlyCamelCaseLowestPrice: true, MixedWeightsRefused: true, ZoneWithSubnetRefused: true,
 		ShortageLooksInvalid: true, OneTimeFleetEndsEarly: true, LaunchOutlivesCancel: true,
 		SecondCancelFails: true, WarningLooksFinal: true, RequestHidesUserData: true,

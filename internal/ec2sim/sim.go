@@ -42,18 +42,19 @@ type Sim struct {
 	speed   float64
 	started time.Time
 
-	mu        sync.Mutex
-	now       time.Time // when the running call arrived, or the running happening was due
-	agenda    agenda
-	changed   chan struct{} // closed by the next change; nil while no long poll waits
-	ids       *rand.Rand
-	chance    *rand.Rand
-	regions   []*region
-	shortages []Capacity // the last one that matches a pool decides
-	quotas    []Quota    // kept for regions that have not been called yet
-	faults    []Fault
-	fired     map[FaultKind]int
-	calls     callLog
+	mu         sync.Mutex
+	now        time.Time // when the running call arrived, or the running happening was due
+	agenda     agenda
+	changed    chan struct{} // closed by the next change; nil while no long poll waits
+	ids        *rand.Rand
+	chance     *rand.Rand
+	regions    []*region
+	shortages  []Capacity    // the last one that matches a pool decides
+	quotas     []Quota       // kept for regions that have not been called yet
+	modifyTime time.Duration // how long a fleet stays in modifying
+	faults     []Fault
+	fired      map[FaultKind]int
+	calls      callLog
 }
 
 // New returns a simulator in which nothing has been launched.
@@ -67,6 +68,7 @@ func New(opts Options) *Sim {
 		fired:   map[FaultKind]int{},
 	}
 	s.delays = s.profile.Delays()
+	s.modifyTime = s.delays.Modify
 	s.quirks = valueOr(opts.Quirks, s.profile.Quirks())
 	if opts.Speed > 0 {
 		s.speed = opts.Speed

@@ -15,6 +15,7 @@ func (i *instance) snapshot() Instance {
 		Volumes: mapSlice(i.volumes, (*volume).snapshot), Tags: i.tags.current.asMap(),
 		LaunchedAt: first.LaunchedAt, RunningAt: first.RunningAt, ReadyAt: first.ReadyAt,
 		EndedAt: i.endedAt, EndedBy: i.endedBy, Runs: slices.Clone(i.runs),
+		Registrations: mapSlice(i.registrations, func(t *registration) Registration { return t.Registration }),
 	}
 	s.UserData, s.CPUCredits, s.SourceDestCheck = status.userData, status.cpuCredits, status.sourceDestCheck
 	if i.request != nil {
@@ -27,8 +28,8 @@ func (i *instance) snapshot() Instance {
 		s.LoadBalancers = slices.Clone(i.balancers)
 	}
 	for _, g := range i.region.targetGroups {
-		if t := g.targets[i]; t != nil && !t.draining {
-			s.TargetGroups = append(s.TargetGroups, g.ARN)
+		if t := g.targets[i]; t != nil && !t.draining() {
+			s.TargetGroups = append(s.TargetGroups, g.arn)
 		}
 	}
 	return s

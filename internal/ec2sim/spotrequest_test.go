@@ -92,6 +92,18 @@ func TestLaunchFactsReachTheInstance(t *testing.T) {
 	volumes = do(a, a.ec2.DescribeVolumes, ec2.DescribeVolumesInput{}).Volumes
 	equal(t, "volumes left", len(volumes), 1)
 	equal(t, "state of the kept volume", volumes[0].State, "available")
+
+	kept, owner := []string{*volumes[0].VolumeId}, []types.Tag{{Key: new("owner"), Value: new("me")}}
+	found := func() (counts []int) {
+		for _, f := range [][]types.Filter{filter("tag-key", "owner"), filter("tag:owner", "me"), filter("status", "available"), filter("status", "in-use")} {
+			counts = append(counts, len(do(a, a.ec2.DescribeVolumes, ec2.DescribeVolumesInput{Filters: f}).Volumes))
+		}
+		return counts
+	}
+	do(a, a.ec2.CreateTags, ec2.CreateTagsInput{Resources: kept, Tags: owner})
+	equal(t, "found when tagged", found(), []int{1, 1, 1, 0})
+	do(a, a.ec2.DeleteTags, ec2.DeleteTagsInput{Resources: kept, Tags: owner})
+	equal(t, "found when untagged", found(), []int{0, 0, 1, 0})
 }
 
 func TestChangesAfterLaunch(t *testing.T) {

@@ -15,8 +15,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
-	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
@@ -24,6 +22,13 @@ import (
 
 	"github.com/spotd-project/spotd/internal/ec2sim"
 )
+
+// control sends a control request that must be accepted.
+func (a *account) control(path, body string) {
+	a.Helper()
+	status, reply := a.post(path, body)
+	equal(a, path+" "+reply, status, http.StatusOK)
+}
 
 func (a *account) post(path, body string) (int, string) {
 	a.Helper()
@@ -199,31 +204,26 @@ func TestLongPollWakesForAScheduledEvent(t *testing.T) {
 	})
 }
 
-func TestTargetGroups(t *testing.T) {
-	simulate(t, realistic, func(a *account) {
-		in := spotFleetOf(1, types.SpotFleetLaunchSpecification{ImageId: new(image), InstanceType: "m5.large"})
-		in.SpotFleetRequestConfig.LoadBalancersConfig = &types.LoadBalancersConfig{
-			TargetGroupsConfig: &types.TargetGroupsConfig{TargetGroups: []types.TargetGroup{{Arn: new(targetGroup)}}},
-		}
-		do(a, a.ec2.RequestSpotFleet, in)
-		time.Sleep(settle)
-		client, targets := elb.NewFromConfig(a.config), []elbtypes.TargetDescription{{Id: &a.live()[0].ID}}
-		health := func() elbtypes.TargetHealthStateEnum {
-			out, err := client.DescribeTargetHealth(a.ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: new(targetGroup), Targets: targets})
+func TestMessageComesAgainUntilItIsDeleted(t *testing.T) {
+	simulate(t, instant, func(a *account) {
+		client, queue := sqs.NewFromConfig(a.config), new(endpoint+"/123456789012/"+ec2sim.EventQueueName)
+		receive := func() []sqstypes.Message {
+			out, err := client.ReceiveMessage(a.ctx, &sqs.ReceiveMessageInput{QueueUrl: queue})
 			a.ok(err)
-			return out.TargetHealthDescriptions[0].TargetHealth.State
+			return out.Messages
 		}
-		equal(a, "registered by the fleet", health(), "healthy")
-		_, err := client.DeregisterTargets(a.ctx, &elb.DeregisterTargetsInput{TargetGroupArn: new(targetGroup), Targets: targets})
+		_, err := client.SendMessage(a.ctx, &sqs.SendMessageInput{QueueUrl: queue, MessageBody: new("hello")})
 		a.ok(err)
-		equal(a, "deregistered", health(), "draining")
-		time.Sleep(settle)
-		equal(a, "drained", health(), "unused")
-		groups, err := client.DescribeTargetGroups(a.ctx, &elb.DescribeTargetGroupsInput{Names: []string{"demo"}})
+		equal(a, "at first", len(receive()), 1)
+		time.Sleep(29 * time.Second)
+		equal(a, "while it is hidden", len(receive()), 0)
+		time.Sleep(time.Second)
+		again := receive()
+		equal(a, "after the visibility timeout", len(again), 1)
+		_, err = client.DeleteMessage(a.ctx, &sqs.DeleteMessageInput{QueueUrl: queue, ReceiptHandle: again[0].ReceiptHandle})
 		a.ok(err)
-		equal(a, "group", *groups.TargetGroups[0].TargetGroupArn, targetGroup)
-		_, err = client.DescribeTargetGroups(a.ctx, &elb.DescribeTargetGroupsInput{Names: []string{"other"}})
-		equal(a, "unknown group", errorCode(err), "TargetGroupNotFound")
+		time.Sleep(time.Minute)
+		equal(a, "once deleted", len(receive()), 0)
 	})
 }
 

@@ -90,6 +90,8 @@ type Instance struct {
 	Tags          map[string]string `json:"tags"`
 	TargetGroups  []string          `json:"target_groups,omitempty"`
 	LoadBalancers []string          `json:"load_balancers,omitempty"`
+	// Registrations is each time that it joined a target group, oldest first.
+	Registrations []Registration `json:"registrations,omitempty"`
 
 	// LaunchedAt, RunningAt and ReadyAt are those of the first run.
 	LaunchedAt time.Time `json:"launched_at"`
@@ -111,6 +113,16 @@ type Run struct {
 	ReadyAt    time.Time `json:"ready_at,omitzero"`
 	EndedAt    time.Time `json:"ended_at,omitzero"`
 	EndedBy    EndCause  `json:"ended_by,omitempty"`
+}
+
+// Registration is one stay of an instance in a target group.
+type Registration struct {
+	TargetGroup    string    `json:"target_group"`
+	RegisteredAt   time.Time `json:"registered_at"`
+	DeregisteredAt time.Time `json:"deregistered_at,omitzero"`
+	// DrainedAt is when the group's delay ran out, even if the instance had ended
+	// by then. It stays zero if the instance was registered again first.
+	DrainedAt time.Time `json:"drained_at,omitzero"`
 }
 
 // LaunchFacts is what an instance runs with, defaults and later changes included.

@@ -48,19 +48,6 @@ func TestRolloutStaysWithinItsBounds(t *testing.T) {
 	}
 }
 
-func TestRolloutUsesANewFleetIfEC2FixesTheOnDemandTarget(t *testing.T) {
-	simulateWith(t, "fixed", ec2sim.Options{Profile: ec2sim.Realistic, Quirks: &ec2sim.Quirks{FixedOnDemandTarget: true}}, func(r *rig) {
-		group := r.reach("capacity: 8", "on_demand_capacity: 2").Groups[0].Id
-		start := time.Now()
-		status := r.reach("capacity: 8", "on_demand_capacity: 2", image(newImage))
-		r.wantRunning(8, newImage)
-		r.wantWithin(start, 8, 10)
-		if len(status.Groups) != 1 || status.Groups[0].Id == group || status.OnDemandCapacity != 2 {
-			r.t.Errorf("status is %v", status)
-		}
-	})
-}
-
 func TestSurgeZeroRetiresOneFirst(t *testing.T) {
 	forEachKind(t, func(r *rig, kind string) {
 		r.reach(kind, "capacity: 3", "rollout: {surge: 0}")
