@@ -1,155 +1,91 @@
-// Package cloud is spotd's only way to AWS. It turns intents into calls and
-// replies into observations, and decides nothing.
+// Package cloud says what spotd needs of AWS: plain data for what it reads and
+// writes, and the interfaces that package aws implements. It has no SDK.
 //
 // Callers can rely on this:
 //   - Every error is an [*Error], with a class and AWS's own words.
-//   - Calls wait for a token bucket set just under EC2's default; writes probe
-//     for a higher limit. Passing faults are retried a few times. Backing off
-//     beyond that is the caller's job.
-//   - What is unset or empty is never sent. Zero is.
+//   - Passing faults are retried a few times. Backing off beyond that is the caller's job.
 //   - Lists are read to their end, or the read fails.
-//   - Only [Region.Terminate] ends a running instance.
+//   - Only [Writer.Terminate] ends a running instance.
 //
 // Everything is safe for concurrent use. Results share memory with each other
 // and with caches, so they must not be changed.
 package cloud
 
 import (
-	"cmp"
 	"context"
-	"net/http"
-	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/credentials"
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
-	"github.com/aws/aws-sdk-go-v2/service/ssm"
-	"github.com/aws/aws-sdk-go-v2/service/sts"
-	"github.com/aws/smithy-go/logging"
-	"github.com/aws/smithy-go/middleware"
-
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/statepb"
 )
 
-const (
-	credentialsTimeout = 5 * time.Second
-	idleConnections    = 128
-)
-
-// Options say how to reach AWS.
-type Options struct {
-	// Region overrides the SDK's chain.
-	Region string
-	// Sandbox is the client of a simulator in this process. If it is set, the
-	// SDK's chain of environment, files and instance metadata is never touched.
-	Sandbox *http.Client
-	// OnCall is told of every attempt. It is called concurrently.
-	OnCall func(Call)
+// An Account is one AWS account.
+type Account interface {
+	// Region returns the named region, the same one every time. An empty name means the default.
+	Region(name string) Region
+	// DefaultRegion is the region of requests that name none.
+	DefaultRegion() string
 }
 
-// A Call is one attempt at an AWS action.
-type Call struct {
-	Region, Action string
-	// Duration leaves out the wait for the token bucket.
-	Duration  time.Duration
-	Throttled bool
-	// Code is the error's code; empty on success.
-	Code string
+// A Region is one region of an account.
+type Region interface {
+	Reader
+	Writer
+	// Tagged lists, by id, the live fleets, Spot Instance requests, instances and
+	// launch templates that any spotd has tagged.
+	Tagged(ctx context.Context) ([]Tagged, error)
+	// SpotPrices returns the current Linux prices in dollars an hour. They may be a
+	// few minutes old.
+	SpotPrices(ctx context.Context, instanceTypes []string) (map[PoolKey]float64, error)
+	// PriceHistory returns the Linux prices of each pool, sorted by type and zone,
+	// from the one that held at since.
+	PriceHistory(ctx context.Context, instanceTypes []string, since time.Time) ([]*spotdv1.PriceHistory, error)
 }
 
-// A Cloud is one AWS account.
-type Cloud struct {
-	config   aws.Config
-	onCall   func(Call)
-	identity *identity
-
-	mu      sync.Mutex
-	regions map[string]*Region
+// A Reader observes the groups and instances of a region.
+type Reader interface {
+	// Read answers each query. They share their calls, whose number grows with the
+	// pages of the answer and not with the queries. Query.Ready is called only from
+	// the calling goroutine.
+	Read(ctx context.Context, queries []Query) []Observation
+	// Follow is Read for requests that are changing. A caller that does not follow
+	// again before next leaves half of each rate limit to the rest of the account.
+	Follow(ctx context.Context, queries []Query) (observations []Observation, next time.Time)
+	// RestInterval returns the shortest interval at which the largest recent read
+	// would use at most a quarter of any rate limit. Calls that are not made in
+	// every read, such as those for history and prices, do not count.
+	RestInterval() time.Duration
 }
 
-// A Region is one region of the account, with its token buckets and caches.
-type Region struct {
-	name   string
-	config aws.Config
-	ec2    ec2Calls
-	elb    *elb.Client
-	ssm    ssmCalls
-
-	limiter   limiter
-	known     known
-	histories histories
-	pace      pace
-	inspected map[spotdv1.Kind]*fleetCarpools
-}
-
-// Connect finds the region and credentials. It makes no call to EC2.
-func Connect(ctx context.Context, opts Options) (*Cloud, error) {
-	cfg, err := loadConfig(ctx, opts)
-	if err != nil {
-		return nil, err
-	}
-	cfg.Retryer = func() aws.Retryer { return aws.NopRetryer{} } // the guard retries
-	cfg.Logger = logging.Nop{}                                   // it would write past slog, of nothing that errors do not say
-	c := &Cloud{config: cfg, onCall: opts.OnCall, regions: map[string]*Region{}}
-	c.identity = &identity{source: cfg.Credentials, sts: sts.NewFromConfig(c.guarded(cfg.Region, &limiter{}))}
-	c.config.Credentials = c.identity
-	return c, nil
-}
-
-func loadConfig(ctx context.Context, opts Options) (aws.Config, error) {
-	if opts.Sandbox != nil {
-		return aws.Config{
-			Region:       cmp.Or(opts.Region, "us-east-1"),
-			Credentials:  credentials.NewStaticCredentialsProvider("sandbox", "sandbox", ""),
-			HTTPClient:   opts.Sandbox,
-			BaseEndpoint: new("http://sandbox.invalid"),
-		}, nil
-	}
-	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
-		t.MaxIdleConns, t.MaxIdleConnsPerHost = 0, idleConnections
-	})
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(opts.Region), config.WithHTTPClient(client))
-	if err != nil {
-		return cfg, &Error{Class: Credentials, Message: "cannot load the AWS configuration; check AWS_PROFILE and ~/.aws/config: " + firstLine(err.Error())}
-	}
-	if cfg.Region == "" {
-		return cfg, refusef("no AWS region is set: pass --region or set AWS_REGION, or try spotd without AWS with --sandbox")
-	}
-	ctx, cancel := context.WithTimeout(ctx, credentialsTimeout)
-	defer cancel()
-	if _, err := cfg.Credentials.Retrieve(ctx); err != nil {
-		return cfg, noCredentials(err)
-	}
-	return cfg, nil
-}
-
-// guarded returns a configuration whose calls pass through a guard.
-func (c *Cloud) guarded(region string, limits *limiter) aws.Config {
-	cfg := c.config.Copy()
-	cfg.Region = region
-	g := &guard{region: region, onCall: c.onCall, limiter: limits}
-	cfg.APIOptions = append([]func(*middleware.Stack) error{g.install}, cfg.APIOptions...)
-	return cfg
-}
-
-// DefaultRegion is the region of requests that name none.
-func (c *Cloud) DefaultRegion() string { return c.config.Region }
-
-// Region returns the named region, the same one every time.
-func (c *Cloud) Region(name string) *Region {
-	name = cmp.Or(name, c.DefaultRegion())
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	r := c.regions[name]
-	if r == nil {
-		r = &Region{name: name, inspected: map[spotdv1.Kind]*fleetCarpools{spotdv1.Kind_KIND_EC2_FLEET: {}, spotdv1.Kind_KIND_SPOT_FLEET: {}}}
-		r.config = c.guarded(name, &r.limiter)
-		r.ec2, r.elb, r.ssm = bindEC2(ec2.NewFromConfig(r.config)), elb.NewFromConfig(r.config), bindSSM(ssm.NewFromConfig(r.config))
-		c.regions[name] = r
-	}
-	return r
+// A Writer changes a region. If some of the ids of a call are unknown, it acts on
+// the rest and then returns NotFound, with those ids in [Error.Unknown].
+type Writer interface {
+	// Create makes the call that an intent describes. The same intent always gives
+	// the same parameters, so EC2 answers a repeat with the first result.
+	Create(ctx context.Context, intent *statepb.Intent) (Created, error)
+	// Find looks for what an intent made, even if that has ended since. It reports
+	// true once it has found all of it, and returns a part as far as it shows.
+	Find(ctx context.Context, intent *statepb.Intent) (Created, bool, error)
+	// Modify changes a fleet, never letting EC2 end instances for it. A change that
+	// sets nothing makes no call.
+	Modify(ctx context.Context, change FleetChange) error
+	// Cancel stops groups from launching and leaves their running instances. A
+	// group that has ended already counts as done.
+	Cancel(ctx context.Context, groups []GroupRef) error
+	// Terminate ends instances.
+	Terminate(ctx context.Context, ids []string) error
+	// Tag sets and removes tags on resources of any type.
+	Tag(ctx context.Context, ids []string, set map[string]string, remove []string) error
+	// SetSourceDestCheck says whether an instance drops traffic that is not its own.
+	SetSourceDestCheck(ctx context.Context, id string, on bool) error
+	// SetCPUCredits says how burstable instances pay for CPU. Unspecified changes nothing.
+	SetCPUCredits(ctx context.Context, ids []string, credits spotdv1.CpuCredits) error
+	// Register adds instances to a target group. One that does not run counts as unknown.
+	Register(ctx context.Context, targetGroup string, ids []string) error
+	// Deregister takes those of the instances that are in a target group out of it.
+	Deregister(ctx context.Context, targetGroup string, ids []string) error
+	// DeleteTemplate deletes a launch template with all its versions.
+	DeleteTemplate(ctx context.Context, id string) error
+	// DeleteTemplateVersions deletes those of the versions that exist.
+	DeleteTemplateVersions(ctx context.Context, id string, versions []int64) error
 }

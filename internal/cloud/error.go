@@ -1,30 +1,29 @@
 package cloud
 
-// Class says what a failure means for the caller.
-type Class int
+import (
+	"fmt"
 
-// The classes of failure.
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// Class says what a failure means for the caller. Its zero value is no class.
+type Class = statepb.ErrorClass
+
+// The classes of failure, which [statepb.ErrorClass] explains.
 const (
-	// Refused will not pass until the request changes.
-	Refused Class = iota
-	// Unavailable covers throttling, server errors and the network.
-	Unavailable
-	// NotFound may mean too new to show, or long gone.
-	NotFound
-	// Busy is a fleet that cannot be modified just now.
-	Busy
-	// FixedOnDemand is a fleet whose on-demand target EC2 will not change.
-	FixedOnDemand
-	NoCapacity
-	PriceTooLow
-	Quota
-	// BadRole is an unusable fleet role or instance profile. A new one looks the
-	// same until IAM has spread it.
-	BadRole
-	// NoServiceRole is a service-linked role that is missing and may not be made.
-	NoServiceRole
-	Permission
-	Credentials
+	Refused       = statepb.ErrorClass_ERROR_CLASS_REFUSED
+	Unavailable   = statepb.ErrorClass_ERROR_CLASS_UNAVAILABLE
+	NotFound      = statepb.ErrorClass_ERROR_CLASS_NOT_FOUND
+	Busy          = statepb.ErrorClass_ERROR_CLASS_BUSY
+	NoCapacity    = statepb.ErrorClass_ERROR_CLASS_NO_CAPACITY
+	PriceTooLow   = statepb.ErrorClass_ERROR_CLASS_PRICE_TOO_LOW
+	PriceCap      = statepb.ErrorClass_ERROR_CLASS_PRICE_CAP
+	Quota         = statepb.ErrorClass_ERROR_CLASS_QUOTA
+	BadRole       = statepb.ErrorClass_ERROR_CLASS_BAD_ROLE
+	NoServiceRole = statepb.ErrorClass_ERROR_CLASS_NO_SERVICE_ROLE
+	Permission    = statepb.ErrorClass_ERROR_CLASS_PERMISSION
+	Credentials   = statepb.ErrorClass_ERROR_CLASS_CREDENTIALS
+	Withheld      = statepb.ErrorClass_ERROR_CLASS_WITHHELD
 )
 
 // An Error is a failure in AWS's own words, wherever AWS put them: in an error
@@ -50,4 +49,9 @@ func (e *Error) Error() string {
 		text = e.Action + ": " + text
 	}
 	return text
+}
+
+// Refusef returns an Error of class Refused in spotd's own words.
+func Refusef(format string, args ...any) *Error {
+	return &Error{Class: Refused, Message: fmt.Sprintf(format, args...)}
 }

@@ -1,6 +1,7 @@
 package cloud
 
 import (
+	"strings"
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
@@ -189,3 +190,37 @@ const (
 	NoticeInterruption
 	NoticeRebalance
 )
+
+// Ended reports whether the group launches nothing more.
+func (g *Group) Ended() bool { return g.State == GroupEnded || g.State == GroupFailed }
+
+// Ended reports whether the instance will never run again.
+func (i *Instance) Ended() bool { return i.State == ShuttingDown || i.State == Terminated }
+
+// A PoolKey names a Spot pool.
+type PoolKey struct {
+	Type, Zone string
+}
+
+// Tagged is something in EC2 that carries spotd's tags.
+type Tagged struct {
+	ID string
+	// State is EC2's word; empty for a launch template.
+	State string
+	// The values of TagOwner, TagRequest and TagIntent.
+	Owner, Request, Intent string
+	// Group is the fleet or Spot Instance request that launched an instance.
+	Group string
+}
+
+var kindsByPrefix = map[string]spotdv1.Kind{
+	"fleet": spotdv1.Kind_KIND_EC2_FLEET,
+	"sfr":   spotdv1.Kind_KIND_SPOT_FLEET,
+	"sir":   spotdv1.Kind_KIND_SPOT_INSTANCE,
+}
+
+// KindOf tells a group's kind by its id.
+func KindOf(id string) spotdv1.Kind {
+	prefix, _, _ := strings.Cut(id, "-")
+	return kindsByPrefix[prefix]
+}

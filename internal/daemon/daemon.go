@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
-	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
 	"github.com/spotd-project/spotd/internal/daemon/config"
 	"github.com/spotd-project/spotd/internal/daemon/identity"
 	"github.com/spotd-project/spotd/internal/daemon/listen"
@@ -35,7 +35,7 @@ type daemon struct {
 	log *slog.Logger
 
 	store   *state.Store
-	cloud   *cloud.Cloud
+	cloud   *aws.Account
 	engine  *engine.Engine
 	service *service.Service
 	metrics *metrics.Metrics
@@ -128,13 +128,13 @@ func (d *daemon) start(ctx context.Context) error {
 
 // connect finds AWS. For a sandbox, it returns the simulator that stands for it.
 func (d *daemon) connect(ctx context.Context) (sim *ec2sim.Sim, err error) {
-	opts := cloud.Options{Region: d.cfg.Region, OnCall: d.metrics.ObserveCall}
+	opts := aws.Options{Region: d.cfg.Region, OnCall: d.metrics.ObserveCall}
 	if d.cfg.Sandbox {
 		// With a fixed seed, new ids would repeat those in a state that was kept.
 		sim = ec2sim.New(ec2sim.Options{Profile: d.cfg.SandboxProfile, Seed: rand.Uint64()})
 		opts.Sandbox = sim.Client()
 	}
-	if d.cloud, err = cloud.Connect(ctx, opts); err == nil && sim != nil {
+	if d.cloud, err = aws.Connect(ctx, opts); err == nil && sim != nil {
 		d.eventsQueue = fmt.Sprintf("https://sqs.%s.amazonaws.com/%s/%s", d.cloud.DefaultRegion(), ec2sim.AccountID, ec2sim.EventQueueName)
 	}
 	return sim, err

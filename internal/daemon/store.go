@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
 	"github.com/spotd-project/spotd/internal/daemon/config"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -67,7 +67,7 @@ func bindSandbox(ctx context.Context, store *state.Store) error {
 
 // bindAccount ties the store and every later AWS call to one account. A store
 // that knows its account is served even if AWS cannot confirm it just now.
-func bindAccount(ctx context.Context, store *state.Store, aws *cloud.Cloud, log *slog.Logger) error {
+func bindAccount(ctx context.Context, store *state.Store, account *aws.Account, log *slog.Logger) error {
 	known, patience := store.Account(), knownAccountPatience
 	switch known {
 	case sandboxAccount:
@@ -77,10 +77,10 @@ func bindAccount(ctx context.Context, store *state.Store, aws *cloud.Cloud, log 
 	}
 	asking, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	account, err := aws.Account(asking)
+	id, err := account.ID(asking)
 	switch {
 	case err == nil:
-		if err := store.BindAccount(ctx, account); err != nil {
+		if err := store.BindAccount(ctx, id); err != nil {
 			return err
 		}
 	case known == "":
@@ -88,6 +88,6 @@ func bindAccount(ctx context.Context, store *state.Store, aws *cloud.Cloud, log 
 	default:
 		log.Warn("cannot confirm the AWS account; spotd serves, and calls EC2 once it can", "account", known, "error", err)
 	}
-	aws.RequireAccount(store.Account())
+	account.Require(store.Account())
 	return nil
 }

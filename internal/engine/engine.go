@@ -32,7 +32,7 @@ type Options struct {
 // An Engine keeps EC2 in line with the requests in a store.
 type Engine struct {
 	store *state.Store
-	cloud *cloud.Cloud
+	cloud cloud.Account
 	opts  Options
 	// digesting counts the instances of the reads that are being decided on and committed.
 	digesting *semaphore.Weighted
@@ -51,7 +51,7 @@ type term struct {
 }
 
 // New returns an engine that does nothing until Run.
-func New(store *state.Store, c *cloud.Cloud, opts Options) *Engine {
+func New(store *state.Store, c cloud.Account, opts Options) *Engine {
 	return &Engine{store: store, cloud: c, opts: opts, digesting: semaphore.NewWeighted(maxDigesting)}
 }
 

@@ -21,7 +21,7 @@ const (
 // that are changing are read on demand, so that they never wait for a sweep.
 type observer struct {
 	engine    *Engine
-	region    *cloud.Region
+	region    cloud.Reader
 	woken     chan struct{}
 	lastSweep atomic.Pointer[time.Time]
 
@@ -33,7 +33,7 @@ type observer struct {
 // A demand is for a read by due. One from early on will do.
 type demand struct{ early, due time.Time }
 
-func newObserver(e *Engine, region *cloud.Region) *observer {
+func newObserver(e *Engine, region cloud.Reader) *observer {
 	return &observer{engine: e, region: region, woken: make(chan struct{}, 1), workers: map[*worker]struct{}{}, demands: map[*worker]demand{}}
 }
 

@@ -148,9 +148,6 @@ func (s modifyStep) settle(p *pass, o Outcome) {
 	default:
 		g.Change = nil
 	}
-	if o.Err != nil && o.Err.Class == cloud.FixedOnDemand && s.change.OnDemand != nil {
-		p.progress.OnDemandFixedGeneration = p.request.Generation
-	}
 }
 
 func (s modifyStep) String() string {

@@ -32,8 +32,7 @@ type modelEC2 struct {
 	template  bool
 	made      map[string]cloud.Created // by token
 
-	noSpot        bool
-	fixedOnDemand bool
+	noSpot bool
 	// past has earlier states, newest last, for stale reads.
 	past []*cloud.Observation
 
@@ -239,8 +238,6 @@ func (e *modelEC2) Modify(_ context.Context, change cloud.FleetChange) error {
 	switch g := e.group(change.ID); {
 	case g.pending != nil || g.cancelled:
 		return &cloud.Error{Class: cloud.Busy, Code: "FleetNotInModifiableState"}
-	case change.OnDemand != nil && e.fixedOnDemand && change.Kind == spotdv1.Kind_KIND_EC2_FLEET:
-		return &cloud.Error{Class: cloud.FixedOnDemand, Code: "InvalidTargetCapacitySpecification"}
 	default:
 		g.pending = &change
 	}

@@ -64,14 +64,13 @@ type history struct {
 	// the bounds that have been in force, and whether spotd may have been misled.
 	asked, misled  bool
 	floor, ceiling float64
-	pinned         float64
 }
 
 func newHistory(t *testing.T, seed uint64) *history {
 	random := rand.New(rand.NewPCG(seed, 0))
 	h := &history{t: t, seed: seed, random: random, crashy: random.IntN(3) == 0, stale: random.IntN(3) == 0}
 	h.ec2 = &modelEC2{
-		random: random, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), fixedOnDemand: random.IntN(5) == 0,
+		random: random, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
 		images: map[int64]string{}, made: map[string]cloud.Created{}, onLaunch: h.checkLaunch, onEnd: h.checkEnd,
 	}
 	return h
@@ -85,8 +84,8 @@ func (h *history) notef(format string, args ...any) {
 
 func (h *history) failf(format string, args ...any) {
 	h.t.Helper()
-	h.t.Fatalf("%s\n\n%v\n\n-seed %d (crashy %t, stale %t, fixed on-demand %t): %s", strings.Join(h.log, "\n"),
-		h.record.Progress.Status, h.seed, h.crashy, h.stale, h.ec2.fixedOnDemand, fmt.Sprintf(format, args...))
+	h.t.Fatalf("%s\n\n%v\n\n-seed %d (crashy %t, stale %t): %s", strings.Join(h.log, "\n"),
+		h.record.Progress.Status, h.seed, h.crashy, h.stale, fmt.Sprintf(format, args...))
 }
 
 func (h *history) run() {
@@ -238,10 +237,6 @@ func (h *history) widenBounds() {
 	ceiling := capacity + max(surge, min(overshoot+1, heaviest*surge)) + overshoot
 	if onDemand := float64(s.GetOnDemandCapacity()); onDemand > 0 || h.ec2.capacity(func(i *modelInstance) bool { return i.OnDemand && i.live() }) > 0 {
 		ceiling += overshoot
-		if h.ec2.fixedOnDemand {
-			// A new fleet must start with all of its on-demand capacity, and an old one keeps all of its own.
-			h.pinned += onDemand
-		}
 	}
 	if cover := float64(s.GetFallback().GetMaxCapacity()); cover > 0 {
 		ceiling += cover + heaviest - 1 + overshoot
@@ -313,7 +308,7 @@ func (h *history) runSteps(steps []reconcile.Step) (outcomes []reconcile.Outcome
 func (h *history) checkLaunch(i *modelInstance) {
 	live := h.ec2.capacity((*modelInstance).live)
 	// A fleet that revives nothing, and one that stops its instances, go beyond spotd's asking.
-	if live > h.ceiling+h.pinned && !h.stale && !h.misled && !i.group.stops {
+	if live > h.ceiling && !h.stale && !h.misled && !i.group.stops {
 		h.failf("%s takes live capacity to %v, above the ceiling of %v", i.ID, live, h.ceiling)
 	}
 }
@@ -374,7 +369,6 @@ func (h *history) rest() {
 	if live := h.ec2.capacity((*modelInstance).live); live != capacity && !weighted {
 		h.failf("it rests with %v live, not %v", live, capacity)
 	}
-	h.pinned = 0
 	h.asked, h.misled, h.floor, h.ceiling = false, false, capacity, h.ec2.capacity((*modelInstance).live)
 	h.widenBounds()
 }

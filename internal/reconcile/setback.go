@@ -29,7 +29,7 @@ func (b backoff) after(failures int32) time.Duration {
 
 func backoffFor(class cloud.Class) backoff {
 	switch class {
-	case cloud.Unavailable, cloud.NotFound, cloud.Busy, cloud.FixedOnDemand:
+	case cloud.Unavailable, cloud.NotFound, cloud.Busy:
 		return backoff{250 * time.Millisecond, 15 * time.Second}
 	case cloud.BadRole, cloud.Permission, cloud.Credentials:
 		return backoff{2 * time.Second, time.Minute}

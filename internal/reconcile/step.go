@@ -5,26 +5,11 @@ import (
 	"errors"
 	"slices"
 
-	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
-	"github.com/spotd-project/spotd/internal/statepb"
 )
 
 // EC2 is what steps need of a [cloud.Region].
-type EC2 interface {
-	Create(ctx context.Context, intent *statepb.Intent) (cloud.Created, error)
-	Find(ctx context.Context, intent *statepb.Intent) (cloud.Created, bool, error)
-	Modify(ctx context.Context, change cloud.FleetChange) error
-	Cancel(ctx context.Context, groups []cloud.GroupRef) error
-	Terminate(ctx context.Context, ids []string) error
-	Tag(ctx context.Context, ids []string, set map[string]string, remove []string) error
-	SetSourceDestCheck(ctx context.Context, id string, on bool) error
-	SetCPUCredits(ctx context.Context, ids []string, credits spotdv1.CpuCredits) error
-	Register(ctx context.Context, targetGroup string, ids []string) error
-	Deregister(ctx context.Context, targetGroup string, ids []string) error
-	DeleteTemplate(ctx context.Context, id string) error
-	DeleteTemplateVersions(ctx context.Context, id string, versions []int64) error
-}
+type EC2 = cloud.Writer
 
 // A Step is one write to EC2.
 type Step interface {

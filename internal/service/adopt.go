@@ -13,6 +13,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/inspect"
 	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
@@ -27,7 +28,7 @@ func (s *Service) Inspect(ctx context.Context, in *spotdv1.InspectRequest) (*spo
 	if err != nil {
 		return nil, err
 	}
-	found, err := region.Inspect(ctx, in.Ids)
+	found, err := s.inspector.Inspect(ctx, region.Name(), in.Ids)
 	if why := unadoptable(err); why != nil && why.Class == cloud.NotFound {
 		return nil, refusef(notFound, "%v", why)
 	} else if why != nil {
@@ -70,8 +71,8 @@ type adoption struct {
 	resolved *statepb.Resolved
 }
 
-func (e *edit) inspect(ctx context.Context, region *cloud.Region) error {
-	found, err := region.Inspect(ctx, e.request.Adopt)
+func (e *edit) inspect(ctx context.Context, inspector *inspect.Inspector) error {
+	found, err := inspector.Inspect(ctx, e.region(), e.request.Adopt)
 	if why := unadoptable(err); why != nil {
 		e.faults = append(e.faults, spec.Fault{Path: "adopt", Message: why.Error()})
 		return nil

@@ -12,6 +12,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
 	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
@@ -45,7 +46,7 @@ func concurrently[T any](items []T, do func(T) error) error {
 }
 
 // eachRegion calls do for the valid edits of each region that wanted picks.
-func (b *batch) eachRegion(wanted func(*edit) bool, do func(region *cloud.Region, edits []*edit) error) error {
+func (b *batch) eachRegion(wanted func(*edit) bool, do func(region *aws.Region, edits []*edit) error) error {
 	byRegion := map[string][]*edit{}
 	for _, e := range b.edits {
 		if len(e.faults) == 0 && wanted(e) {
@@ -53,7 +54,7 @@ func (b *batch) eachRegion(wanted func(*edit) bool, do func(region *cloud.Region
 		}
 	}
 	return concurrently(slices.Collect(maps.Keys(byRegion)), func(name string) error {
-		if err := do(b.cloud.Region(name), byRegion[name]); err != nil {
+		if err := do(b.cloud.Client(name), byRegion[name]); err != nil {
 			return fmt.Errorf("cannot read AWS in %s, so nothing was changed: %w", name, err)
 		}
 		return nil
@@ -62,9 +63,9 @@ func (b *batch) eachRegion(wanted func(*edit) bool, do func(region *cloud.Region
 
 // resolve checks against EC2 the edits that need it, with one look-up for each region.
 func (b *batch) resolve(ctx context.Context) error {
-	return b.eachRegion(func(e *edit) bool { return e.resolved == nil }, func(region *cloud.Region, edits []*edit) error {
+	return b.eachRegion(func(e *edit) bool { return e.resolved == nil }, func(region *aws.Region, edits []*edit) error {
 		adoptions := slices.DeleteFunc(slices.Clone(edits), func(e *edit) bool { return e.adoption == nil })
-		if err := concurrently(adoptions, func(e *edit) error { return e.inspect(ctx, region) }); err != nil {
+		if err := concurrently(adoptions, func(e *edit) error { return e.inspect(ctx, b.inspector) }); err != nil {
 			return err
 		}
 		edits = slices.DeleteFunc(edits, func(e *edit) bool { return len(e.faults) > 0 })
@@ -93,7 +94,7 @@ func (b *batch) resolve(ctx context.Context) error {
 
 // observe reads afresh the stored requests that wanted picks, with one read for each region.
 func (b *batch) observe(ctx context.Context, wanted func(*state.Record) bool) error {
-	return b.eachRegion(func(e *edit) bool { return e.stored != nil && wanted(e.stored) }, func(region *cloud.Region, edits []*edit) (err error) {
+	return b.eachRegion(func(e *edit) bool { return e.stored != nil && wanted(e.stored) }, func(region *aws.Region, edits []*edit) (err error) {
 		for reads := 1; len(edits) > 0 && err == nil; reads++ {
 			err = read(ctx, region, edits)
 			edits = slices.DeleteFunc(edits, func(e *edit) bool { return reads == driftReads || !b.doubtsDrift(e) })
@@ -102,7 +103,7 @@ func (b *batch) observe(ctx context.Context, wanted func(*state.Record) bool) er
 	})
 }
 
-func read(ctx context.Context, region *cloud.Region, edits []*edit) (err error) {
+func read(ctx context.Context, region *aws.Region, edits []*edit) (err error) {
 	queries, now := make([]cloud.Query, len(edits)), time.Now()
 	for i, e := range edits {
 		queries[i] = reconcile.Query(e.stored, true, now)
@@ -147,7 +148,7 @@ func (b *batch) readPrices(ctx context.Context) {
 	defer cancel()
 	var mu sync.Mutex
 	b.prices = map[string]map[cloud.PoolKey]float64{}
-	_ = b.eachRegion(func(e *edit) bool { return e.stored == nil || b.revise(e, e.stored) != e.stored }, func(region *cloud.Region, edits []*edit) error {
+	_ = b.eachRegion(func(e *edit) bool { return e.stored == nil || b.revise(e, e.stored) != e.stored }, func(region *aws.Region, edits []*edit) error {
 		var types []string
 		for _, e := range edits {
 			for _, pool := range e.resolved.Pools {

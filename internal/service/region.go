@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
 	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/spec"
 )
@@ -33,12 +33,12 @@ func (r *namedRegions) admit(name string) bool {
 
 // region returns the region that a call's field of that name asks for. The name
 // becomes part of a host's, so its shape is checked first.
-func (s *Service) region(ctx context.Context, name string) (*cloud.Region, error) {
+func (s *Service) region(ctx context.Context, name string) (*aws.Region, error) {
 	if name != "" && !spec.IsRegion(name) {
 		return nil, invalidf("region", "%.80q is not valid; use a region, such as us-east-1", name)
 	}
 	if callerOf(ctx).Role != access.Admin && !s.regions.admit(name) {
 		return nil, refusef(overLimit, "more than %d regions have been asked about since spotd started; ask as an admin", maxNamedRegions)
 	}
-	return s.cloud.Region(name), nil
+	return s.cloud.Client(name), nil
 }

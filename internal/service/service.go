@@ -21,7 +21,8 @@ import (
 	"google.golang.org/grpc/health"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
+	"github.com/spotd-project/spotd/internal/cloud/aws/inspect"
 	"github.com/spotd-project/spotd/internal/engine"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/version"
@@ -40,7 +41,7 @@ const (
 // Options are what a service stands on.
 type Options struct {
 	Store  *state.Store
-	Cloud  *cloud.Cloud
+	Cloud  *aws.Account
 	Engine *engine.Engine
 	Logger *slog.Logger
 	// Ceilings that are 0 take those of DefaultCeilings.
@@ -55,7 +56,8 @@ type Service struct {
 	spotdv1.UnimplementedSpotRequestServiceServer
 
 	store      *state.Store
-	cloud      *cloud.Cloud
+	cloud      *aws.Account
+	inspector  *inspect.Inspector
 	engine     *engine.Engine
 	log        *slog.Logger
 	ceilings   Ceilings
@@ -76,6 +78,7 @@ func New(opts Options) *Service {
 	s := &Service{
 		store:      opts.Store,
 		cloud:      opts.Cloud,
+		inspector:  inspect.New(opts.Cloud),
 		engine:     opts.Engine,
 		log:        cmp.Or(opts.Logger, slog.Default()),
 		sandboxURL: opts.SandboxURL,

@@ -10,6 +10,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -78,7 +79,7 @@ func (b *batch) checkOrphans(ctx context.Context) error {
 	return b.eachRegion(func(e *edit) bool {
 		_, orphaned := b.orphaned.Load(e.name)
 		return orphaned && e.stored == nil && e.adoption == nil
-	}, func(_ *cloud.Region, edits []*edit) error {
+	}, func(_ *aws.Region, edits []*edit) error {
 		strays, err := b.findStrays(ctx, edits[0].region())
 		for _, e := range edits {
 			if i := slices.IndexFunc(strays, func(s *spotdv1.Stray) bool { return isOrphanedGroup(s) && s.Request == e.name }); i >= 0 {
@@ -142,7 +143,7 @@ func (s *Service) straysIn(ctx context.Context, name string, before []*state.Rec
 
 // releasedGroups finds the instances' groups that live on without spotd's tags.
 // The template of such a fleet goes on tagging what it launches.
-func releasedGroups(ctx context.Context, region *cloud.Region, tagged []cloud.Tagged) (map[string]bool, error) {
+func releasedGroups(ctx context.Context, region cloud.Reader, tagged []cloud.Tagged) (map[string]bool, error) {
 	var ids []string
 	for _, t := range tagged {
 		if t.Group != "" {

@@ -18,7 +18,7 @@ func TestImportsFollowTheArchitecture(t *testing.T) {
 		pkg := strings.TrimPrefix(imports[0], module)
 		for _, imported := range imports[1:] {
 			switch {
-			case strings.HasPrefix(imported, "github.com/aws/") && pkg != "internal/cloud":
+			case strings.HasPrefix(imported, "github.com/aws/") && pkg != "internal/cloud/aws" && pkg != "internal/cloud/aws/inspect":
 				t.Errorf("%s imports the AWS SDK", pkg)
 			case strings.HasPrefix(pkg, "internal/ec2sim") && strings.HasPrefix(imported, module) && !strings.Contains(imported, "/ec2sim"):
 				t.Errorf("%s shares %s with what it judges", pkg, imported)

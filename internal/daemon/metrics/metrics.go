@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/version"
 )
@@ -55,7 +55,7 @@ func New() *Metrics {
 }
 
 // ObserveCall counts one attempt at an AWS call.
-func (m *Metrics) ObserveCall(call cloud.Call) {
+func (m *Metrics) ObserveCall(call aws.Call) {
 	m.calls.WithLabelValues(call.Region, call.Action, cmp.Or(call.Code, "OK")).Inc()
 	m.latency.WithLabelValues(call.Region, call.Action).Observe(call.Duration.Seconds())
 	// The series starts at 0, or rate() would miss the first throttle.

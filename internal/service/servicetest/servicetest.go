@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/engine"
 	"github.com/spotd-project/spotd/internal/service"
@@ -54,7 +54,7 @@ type Daemon struct {
 	Server  *grpc.Server
 	Service *service.Service
 	Store   *state.Store
-	Cloud   *cloud.Cloud
+	Cloud   *aws.Account
 	Sim     *ec2sim.Sim
 	// Options may be changed between Stop and Start.
 	Options Options
@@ -86,7 +86,7 @@ func (d *Daemon) Start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	d.stop = cancel
 	var err error
-	d.Cloud, err = cloud.Connect(ctx, cloud.Options{Sandbox: d.Sim.Client()})
+	d.Cloud, err = aws.Connect(ctx, aws.Options{Sandbox: d.Sim.Client()})
 	d.must(err)
 	d.Store, err = opts.OpenStore()
 	d.must(err)

@@ -1,0 +1,149 @@
+// Package aws implements package cloud's interfaces with the AWS SDK. It turns
+// intents into calls and replies into observations, and decides nothing.
+//
+// Calls wait for a token bucket set just under EC2's default, and writes probe
+// for a higher limit. What is unset or empty is never sent. Zero is.
+package aws
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+)
+
+const (
+	credentialsTimeout = 5 * time.Second
+	idleConnections    = 128
+)
+
+// Options say how to reach AWS.
+type Options struct {
+	// Region overrides the SDK's chain.
+	Region string
+	// Sandbox is the client of a simulator in this process. If it is set, the
+	// SDK's chain of environment, files and instance metadata is never touched.
+	Sandbox *http.Client
+	// OnCall is told of every attempt. It is called concurrently.
+	OnCall func(Call)
+}
+
+// A Call is one attempt at an AWS action.
+type Call struct {
+	Region, Action string
+	// Duration leaves out the wait for the token bucket.
+	Duration  time.Duration
+	Throttled bool
+	// Code is the error's code; empty on success.
+	Code string
+}
+
+// An Account is one AWS account.
+type Account struct {
+	config   aws.Config
+	onCall   func(Call)
+	identity *identity
+
+	mu      sync.Mutex
+	regions map[string]*Region
+}
+
+// A Region is one region of the account, with its token buckets and caches.
+type Region struct {
+	name   string
+	config aws.Config
+	ec2    ec2Calls
+	elb    *elb.Client
+	ssm    ssmCalls
+
+	limiter   limiter
+	known     known
+	histories histories
+	pace      pace
+}
+
+// Connect finds the region and credentials. It makes no call to EC2.
+func Connect(ctx context.Context, opts Options) (*Account, error) {
+	cfg, err := loadConfig(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Retryer = func() aws.Retryer { return aws.NopRetryer{} } // the guard retries
+	cfg.Logger = logging.Nop{}                                   // it would write past slog, of nothing that errors do not say
+	a := &Account{config: cfg, onCall: opts.OnCall, regions: map[string]*Region{}}
+	a.identity = &identity{source: cfg.Credentials, sts: sts.NewFromConfig(a.guarded(cfg.Region, &limiter{}))}
+	a.config.Credentials = a.identity
+	return a, nil
+}
+
+func loadConfig(ctx context.Context, opts Options) (aws.Config, error) {
+	if opts.Sandbox != nil {
+		return aws.Config{
+			Region:       cmp.Or(opts.Region, "us-east-1"),
+			Credentials:  credentials.NewStaticCredentialsProvider("sandbox", "sandbox", ""),
+			HTTPClient:   opts.Sandbox,
+			BaseEndpoint: new("http://sandbox.invalid"),
+		}, nil
+	}
+	client := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
+		t.MaxIdleConns, t.MaxIdleConnsPerHost = 0, idleConnections
+	})
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(opts.Region), config.WithHTTPClient(client))
+	if err != nil {
+		return cfg, &cloud.Error{Class: cloud.Credentials, Message: "cannot load the AWS configuration; check AWS_PROFILE and ~/.aws/config: " + firstLine(err.Error())}
+	}
+	if cfg.Region == "" {
+		return cfg, cloud.Refusef("no AWS region is set: pass --region or set AWS_REGION, or try spotd without AWS with --sandbox")
+	}
+	ctx, cancel := context.WithTimeout(ctx, credentialsTimeout)
+	defer cancel()
+	if _, err := cfg.Credentials.Retrieve(ctx); err != nil {
+		return cfg, noCredentials(err)
+	}
+	return cfg, nil
+}
+
+// guarded returns a configuration whose calls pass through a guard.
+func (a *Account) guarded(region string, limits *limiter) aws.Config {
+	cfg := a.config.Copy()
+	cfg.Region = region
+	g := &guard{region: region, onCall: a.onCall, limiter: limits}
+	cfg.APIOptions = append([]func(*middleware.Stack) error{g.install}, cfg.APIOptions...)
+	return cfg
+}
+
+func (a *Account) DefaultRegion() string { return a.config.Region }
+
+// Name returns the region's name, such as us-east-1.
+func (r *Region) Name() string { return r.name }
+
+func (a *Account) Region(name string) cloud.Region { return a.Client(name) }
+
+// Client is Region with the methods that package cloud cannot name, such as Lookup.
+func (a *Account) Client(name string) *Region {
+	name = cmp.Or(name, a.DefaultRegion())
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	r := a.regions[name]
+	if r == nil {
+		r = &Region{name: name}
+		r.config = a.guarded(name, &r.limiter)
+		r.ec2, r.elb, r.ssm = bindEC2(ec2.NewFromConfig(r.config)), elb.NewFromConfig(r.config), bindSSM(ssm.NewFromConfig(r.config))
+		a.regions[name] = r
+	}
+	return r
+}

@@ -1,0 +1,128 @@
+package aws
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+const (
+	pageSize         = 1000
+	templatePageSize = 200
+	maxFilterValues  = 200
+	maxIDs           = 100 // the least that any call which takes ids allows
+	// concurrency bounds the pages that one step holds in memory at once.
+	concurrency = 8
+)
+
+// pages makes a call until its list ends. token points into in, and each
+// returns the token of the next page: only its absence ends the list.
+func pages[In, Out any](ctx context.Context, call ec2Call[In, Out], in *In, token **string, each func(*Out) *string) error {
+	for {
+		out, err := call(ctx, in)
+		if err != nil {
+			return err
+		}
+		if *token = each(out); aws.ToString(*token) == "" {
+			return nil
+		}
+	}
+}
+
+// forEach runs do on all items concurrently, whichever fail, and returns the
+// worst error.
+func forEach[T any](items []T, do func(T) error) error {
+	if len(items) == 1 {
+		return do(items[0])
+	}
+	var (
+		group errgroup.Group
+		mu    sync.Mutex
+		worst error
+	)
+	group.SetLimit(concurrency)
+	for _, item := range items {
+		group.Go(func() error {
+			err := do(item)
+			mu.Lock()
+			defer mu.Unlock()
+			worst = worse(worst, err)
+			return nil
+		})
+	}
+	_ = group.Wait() // errors are in worst
+	return worst
+}
+
+func together(steps ...func() error) error {
+	return forEach(steps, func(step func() error) error { return step() })
+}
+
+// inChunks calls do for the distinct ids, at most size at a time. Without ids it
+// makes no call, which to EC2 would mean all.
+func inChunks(ids []string, size int, do func([]string) error) error {
+	return forEach(slices.Collect(slices.Chunk(conv.Distinct(ids), size)), do)
+}
+
+// forKnown is inChunks for calls that one unknown id fails as a whole. It
+// returns NotFound only after do has succeeded for all the others.
+func forKnown(ids []string, size int, do func([]string) error) error {
+	return inChunks(ids, size, func(chunk []string) error { return sift(chunk, do) })
+}
+
+var idPattern = regexp.MustCompile(`\b[a-z]+-[0-9a-z][0-9a-z-]{7,}\b`)
+
+func sift(ids []string, do func([]string) error) error {
+	err := do(ids)
+	if !isNotFound(err) {
+		return err
+	}
+	// The message usually names the unknown ids, which spares a search for them.
+	missed := *asError(err)
+	named := idPattern.FindAllString(missed.Message, -1)
+	var rest []string
+	for _, id := range ids {
+		if len(ids) == 1 || slices.Contains(named, id) {
+			missed.Unknown = append(missed.Unknown, id)
+		} else {
+			rest = append(rest, id)
+		}
+	}
+	switch len(rest) {
+	case 0:
+		return &missed
+	case len(ids):
+		half := len(ids) / 2
+		return worse(sift(ids[:half], do), sift(ids[half:], do))
+	}
+	return worse(&missed, sift(rest, do))
+}
+
+// collect gathers what describe finds for the ids that exist.
+func collect[V any](ids []string, size int, describe func(ids []string, found func(id string, value V)) error) (map[string]V, error) {
+	var mu sync.Mutex
+	values := map[string]V{}
+	err := forKnown(ids, size, func(ids []string) error {
+		return describe(ids, func(id string, value V) {
+			mu.Lock()
+			defer mu.Unlock()
+			values[id] = value
+		})
+	})
+	return values, plain(ignoreNotFound(err))
+}
+
+var escapeWildcards = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`)
+
+// filter matches any of the values literally.
+func filter(name string, values ...string) types.Filter {
+	return types.Filter{Name: &name, Values: conv.Map(values, escapeWildcards.Replace)}
+}

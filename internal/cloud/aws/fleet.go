@@ -1,0 +1,226 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// What spotd sends for fleet options that a spec leaves out.
+const (
+	DefaultStrategy       = spotdv1.AllocationStrategy_ALLOCATION_STRATEGY_PRICE_CAPACITY_OPTIMIZED
+	DefaultRebalanceDelay = 2 * time.Minute
+)
+
+func (r *Region) Modify(ctx context.Context, change cloud.FleetChange) error {
+	if change.Total == nil {
+		if len(change.Overrides) == 0 {
+			return nil
+		}
+		change.OnDemand = nil
+	}
+	if change.Kind == spotdv1.Kind_KIND_SPOT_FLEET {
+		out, err := r.ec2.ModifySpotFleetRequest(ctx, &ec2.ModifySpotFleetRequestInput{
+			SpotFleetRequestId:              &change.ID,
+			ExcessCapacityTerminationPolicy: types.ExcessCapacityTerminationPolicyNoTermination,
+			TargetCapacity:                  change.Total,
+			OnDemandTargetCapacity:          change.OnDemand,
+			LaunchTemplateConfigs:           spotFleetConfigs(change.Overrides),
+		})
+		return accepted("ModifySpotFleetRequest", conv.OrZero(out).Return, err)
+	}
+	out, err := r.ec2.ModifyFleet(ctx, &ec2.ModifyFleetInput{
+		FleetId:                         &change.ID,
+		ExcessCapacityTerminationPolicy: types.FleetExcessCapacityTerminationPolicyNoTermination,
+		TargetCapacitySpecification:     conv.OrNil(types.TargetCapacitySpecificationRequest{TotalTargetCapacity: change.Total, OnDemandTargetCapacity: change.OnDemand}),
+		LaunchTemplateConfigs:           ec2FleetConfigs(change.Overrides),
+	})
+	return accepted("ModifyFleet", conv.OrZero(out).Return, err)
+}
+
+func accepted(action string, answer *bool, err error) error {
+	if err == nil && answer != nil && !*answer {
+		return &cloud.Error{Class: cloud.Busy, Action: action, Message: "EC2 declined the change without giving a reason"}
+	}
+	return plain(err)
+}
+
+// spotFleetInput holds the rules for both kinds of fleet, since an EC2 Fleet
+// takes the same settings in other places.
+func spotFleetInput(token string, f *statepb.CreateFleet) *ec2.RequestSpotFleetInput {
+	shape := f.GetShape()
+	options := cmp.Or(shape.GetFleet(), &spotdv1.Fleet{})
+	c := &types.SpotFleetRequestConfigData{
+		ClientToken:                      &token,
+		Type:                             types.FleetTypeRequest,
+		IamFleetRole:                     conv.OrNil(options.GetIamFleetRole()),
+		TargetCapacity:                   new(f.GetTargets().GetSpot() + f.GetTargets().GetOnDemand()),
+		OnDemandTargetCapacity:           conv.OrNil(f.GetTargets().GetOnDemand()),
+		LaunchTemplateConfigs:            spotFleetConfigs(f.Overrides),
+		AllocationStrategy:               conv.CamelWord[types.AllocationStrategy](strategyOf(options)),
+		OnDemandAllocationStrategy:       conv.CamelWord[types.OnDemandAllocationStrategy](options.OnDemandStrategy),
+		InstancePoolsToUseCount:          options.PoolsToUse,
+		InstanceInterruptionBehavior:     conv.Word[types.InstanceInterruptionBehavior](shape.GetInterruptionBehavior()),
+		SpotMaxTotalPrice:                conv.OrNil(options.GetMaxTotalPrice()),
+		ReplaceUnhealthyInstances:        options.ReplaceUnhealthy,
+		LoadBalancersConfig:              loadBalancers(options),
+		ValidFrom:                        validFrom(shape, f.Started),
+		ValidUntil:                       wholeSeconds(shape.GetValidUntil()),
+		TerminateInstancesWithExpiration: shape.TerminateOnExpiry,
+		TagSpecifications:                tagSpecs(types.ResourceTypeSpotFleetRequest, f.Tags),
+	}
+	if f.Fallback || shape.GetLifetime() != spotdv1.Lifetime_LIFETIME_ONE_TIME {
+		c.Type = types.FleetTypeMaintain
+		c.ExcessCapacityTerminationPolicy = types.ExcessCapacityTerminationPolicyNoTermination
+	}
+	if options.GetCapacityRebalance() {
+		delay := cmp.Or(options.GetRebalanceDelay().AsDuration(), DefaultRebalanceDelay)
+		c.SpotMaintenanceStrategies = &types.SpotMaintenanceStrategies{CapacityRebalance: &types.SpotCapacityRebalance{
+			ReplacementStrategy: types.ReplacementStrategyLaunchBeforeTerminate,
+			TerminationDelay:    new(int32(delay / time.Second)),
+		}}
+	}
+	for _, o := range f.Overrides {
+		if o.Requirements != nil {
+			c.TargetCapacityUnitType = conv.Word[types.TargetCapacityUnitType](conv.Unless(shape.GetCapacityUnit(), spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS))
+		}
+	}
+	return &ec2.RequestSpotFleetInput{SpotFleetRequestConfig: c}
+}
+
+func ec2FleetInput(token string, f *statepb.CreateFleet) *ec2.CreateFleetInput {
+	c := spotFleetInput(token, f).SpotFleetRequestConfig
+	options := f.GetShape().GetFleet()
+	in := &ec2.CreateFleetInput{
+		ClientToken:           c.ClientToken,
+		Type:                  c.Type,
+		LaunchTemplateConfigs: ec2FleetConfigs(f.Overrides),
+		TargetCapacitySpecification: &types.TargetCapacitySpecificationRequest{
+			TotalTargetCapacity:       c.TargetCapacity,
+			DefaultTargetCapacityType: types.DefaultTargetCapacityTypeOnDemand,
+			TargetCapacityUnitType:    c.TargetCapacityUnitType,
+		},
+		OnDemandOptions:                  conv.OrNil(types.OnDemandOptionsRequest{AllocationStrategy: types.FleetOnDemandAllocationStrategy(c.OnDemandAllocationStrategy)}),
+		ValidFrom:                        c.ValidFrom,
+		ValidUntil:                       c.ValidUntil,
+		TerminateInstancesWithExpiration: c.TerminateInstancesWithExpiration,
+		TagSpecifications:                tagSpecs(types.ResourceTypeFleet, f.Tags),
+	}
+	if c.Type == types.FleetTypeMaintain {
+		in.ExcessCapacityTerminationPolicy = types.FleetExcessCapacityTerminationPolicyNoTermination
+	}
+	if f.Fallback {
+		return in
+	}
+	in.TargetCapacitySpecification.DefaultTargetCapacityType = types.DefaultTargetCapacityTypeSpot
+	in.TargetCapacitySpecification.OnDemandTargetCapacity = c.OnDemandTargetCapacity
+	in.ReplaceUnhealthyInstances = c.ReplaceUnhealthyInstances
+	in.SpotOptions = &types.SpotOptionsRequest{
+		AllocationStrategy:           conv.Word[types.SpotAllocationStrategy](strategyOf(options)),
+		InstanceInterruptionBehavior: types.SpotInstanceInterruptionBehavior(c.InstanceInterruptionBehavior),
+		InstancePoolsToUseCount:      c.InstancePoolsToUseCount,
+		MaintenanceStrategies:        twin[*types.FleetSpotMaintenanceStrategiesRequest](c.SpotMaintenanceStrategies),
+		MaxTotalPrice:                c.SpotMaxTotalPrice,
+	}
+	if c.AllocationStrategy == types.AllocationStrategyLowestPrice {
+		// EC2 has refused the SDK's own spelling of this one, and never Spot Fleet's.
+		in.SpotOptions.AllocationStrategy = types.SpotAllocationStrategy(c.AllocationStrategy)
+	}
+	return in
+}
+
+func strategyOf(options *spotdv1.Fleet) spotdv1.AllocationStrategy {
+	return cmp.Or(options.GetAllocationStrategy(), DefaultStrategy)
+}
+
+func loadBalancers(options *spotdv1.Fleet) *types.LoadBalancersConfig {
+	var config types.LoadBalancersConfig
+	if len(options.TargetGroups) > 0 {
+		config.TargetGroupsConfig = &types.TargetGroupsConfig{
+			TargetGroups: conv.Map(options.TargetGroups, func(arn string) types.TargetGroup { return types.TargetGroup{Arn: &arn} }),
+		}
+	}
+	if len(options.LoadBalancers) > 0 {
+		config.ClassicLoadBalancersConfig = &types.ClassicLoadBalancersConfig{
+			ClassicLoadBalancers: conv.Map(options.LoadBalancers, func(name string) types.ClassicLoadBalancer { return types.ClassicLoadBalancer{Name: &name} }),
+		}
+	}
+	return conv.OrNil(config)
+}
+
+// spotFleetConfigs gives one config for each template version, in order of first use.
+func spotFleetConfigs(overrides []*statepb.Override) []types.LaunchTemplateConfig {
+	var configs []types.LaunchTemplateConfig
+	index := map[templateVersion]int{}
+	for _, o := range overrides {
+		template := templateVersion{o.GetTemplate().GetId(), strconv.FormatInt(o.GetTemplate().GetVersion(), 10)}
+		i, ok := index[template]
+		if !ok {
+			i, index[template] = len(configs), len(configs)
+			configs = append(configs, types.LaunchTemplateConfig{
+				LaunchTemplateSpecification: &types.FleetLaunchTemplateSpecification{LaunchTemplateId: &template.id, Version: &template.version},
+			})
+		}
+		pool := cmp.Or(o.Pool, &statepb.Pool{})
+		override := types.LaunchTemplateOverrides{
+			InstanceType:         types.InstanceType(pool.InstanceType),
+			InstanceRequirements: requirements(o.Requirements),
+			SubnetId:             conv.OrNil(pool.Subnet),
+			AvailabilityZone:     zoneOf(pool),
+			WeightedCapacity:     pool.Weight,
+			SpotPrice:            conv.OrNil(conv.UnitPrice(pool.MaxPrice, pool.Weight)),
+		}
+		if pool.Priority != nil {
+			override.Priority = new(float64(*pool.Priority))
+		}
+		if conv.OrNil(override) != nil {
+			configs[i].Overrides = append(configs[i].Overrides, override)
+		}
+	}
+	return configs
+}
+
+func ec2FleetConfigs(overrides []*statepb.Override) []types.FleetLaunchTemplateConfigRequest {
+	return conv.Map(spotFleetConfigs(overrides), func(from types.LaunchTemplateConfig) types.FleetLaunchTemplateConfigRequest {
+		to := twin[types.FleetLaunchTemplateConfigRequest](from)
+		for i, o := range from.Overrides {
+			to.Overrides[i].MaxPrice = o.SpotPrice // the one field that is named differently
+		}
+		return to
+	})
+}
+
+// A templateVersion is a version as EC2 spells it: a number or an alias.
+type templateVersion struct {
+	id, version string
+}
+
+func (t templateVersion) ref() *statepb.TemplateRef {
+	number, _ := strconv.ParseInt(t.version, 10, 64) // 0 for an alias
+	return &statepb.TemplateRef{Id: t.id, Version: number}
+}
+
+func validFrom(shape *spotdv1.Spec, started bool) *time.Time {
+	if started {
+		return nil
+	}
+	return wholeSeconds(shape.GetValidFrom())
+}
+
+// wholeSeconds drops the fraction, which Spot Fleet refuses.
+func wholeSeconds(t *timestamppb.Timestamp) *time.Time {
+	if t == nil {
+		return nil
+	}
+	return new(t.AsTime().Truncate(time.Second))
+}

@@ -1,0 +1,252 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// A group is a Group with what only this package needs.
+type group struct {
+	*cloud.Group
+	kind        spotdv1.Kind
+	clientToken string
+	// short is set for a fleet that lacks Spot or on-demand capacity.
+	short bool
+	// byName has the templates that EC2 gave without an id, and their names.
+	byName map[*statepb.TemplateRef]string
+	// raw holds on to a whole page of the reply.
+	raw RawGroup
+}
+
+func byKind(refs []cloud.GroupRef) map[spotdv1.Kind][]string {
+	ids := map[spotdv1.Kind][]string{}
+	for _, ref := range refs {
+		kind := cmp.Or(ref.Kind, spotdv1.Kind_KIND_EC2_FLEET)
+		ids[kind] = append(ids[kind], ref.ID)
+	}
+	return ids
+}
+
+// readGroups returns those of the groups that EC2 shows, without their replies.
+func (r *Region) readGroups(ctx context.Context, kind spotdv1.Kind, ids []string) (map[string]*group, error) {
+	return r.describeGroups(ctx, kind, ids, func(g *group) { g.raw = RawGroup{} })
+}
+
+func (r *Region) describeGroups(ctx context.Context, kind spotdv1.Kind, ids []string, each func(*group)) (map[string]*group, error) {
+	if kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
+		// Never the whole list, which has a request for each Spot member of any fleet.
+		return collect(ids, maxFilterValues, func(ids []string, found func(string, *group)) error {
+			return r.describeSpotRequests(ctx, func(g *group) {
+				each(g)
+				found(g.ID, g)
+			}, filter("spot-instance-request-id", ids...))
+		})
+	}
+	ids = conv.Distinct(ids)
+	groups := map[string]*group{}
+	keep := func(g *group) {
+		if _, wanted := slices.BinarySearch(ids, g.ID); wanted {
+			each(g)
+			groups[g.ID] = g
+		}
+	}
+	var err error
+	if len(ids) <= maxIDs {
+		err = r.describeFleets(ctx, kind, ids, keep)
+	}
+	// Fleets cannot be filtered by id, and one unknown id fails the call.
+	if len(ids) > maxIDs || isNotFound(err) {
+		err = r.describeFleets(ctx, kind, nil, keep)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return groups, r.nameTemplates(ctx, groups)
+}
+
+// nameTemplates fills in the ids of templates that fleets know only by name.
+func (r *Region) nameTemplates(ctx context.Context, groups map[string]*group) error {
+	var names []string
+	for _, g := range groups {
+		for _, name := range g.byName {
+			names = append(names, name)
+		}
+	}
+	ids, err := r.templateIDs(ctx, names)
+	for _, g := range groups {
+		for ref, name := range g.byName {
+			ref.Id = ids[name]
+		}
+	}
+	return err
+}
+
+// describeFleets describes the fleets of one kind; without ids, all of them.
+func (r *Region) describeFleets(ctx context.Context, kind spotdv1.Kind, ids []string, each func(*group)) error {
+	var size *int32 // EC2 refuses it beside ids
+	if len(ids) == 0 {
+		size = new(int32(pageSize))
+	}
+	if kind == spotdv1.Kind_KIND_SPOT_FLEET {
+		in := &ec2.DescribeSpotFleetRequestsInput{SpotFleetRequestIds: ids, MaxResults: size}
+		return pages(ctx, r.ec2.DescribeSpotFleetRequests, in, &in.NextToken, func(out *ec2.DescribeSpotFleetRequestsOutput) *string {
+			for i := range out.SpotFleetRequestConfigs {
+				each(spotFleetGroup(&out.SpotFleetRequestConfigs[i]))
+			}
+			return out.NextToken
+		})
+	}
+	in := &ec2.DescribeFleetsInput{FleetIds: ids, MaxResults: size}
+	return pages(ctx, r.ec2.DescribeFleets, in, &in.NextToken, func(out *ec2.DescribeFleetsOutput) *string {
+		for i := range out.Fleets {
+			each(ec2FleetGroup(&out.Fleets[i]))
+		}
+		return out.NextToken
+	})
+}
+
+func (r *Region) describeSpotRequests(ctx context.Context, each func(*group), filters ...types.Filter) error {
+	in := &ec2.DescribeSpotInstanceRequestsInput{Filters: filters, MaxResults: new(int32(pageSize))}
+	return pages(ctx, r.ec2.DescribeSpotInstanceRequests, in, &in.NextToken, func(out *ec2.DescribeSpotInstanceRequestsOutput) *string {
+		for i := range out.SpotInstanceRequests {
+			each(spotRequestGroup(&out.SpotInstanceRequests[i]))
+		}
+		return out.NextToken
+	})
+}
+
+func ec2FleetGroup(f *types.FleetData) *group {
+	g := newFleet(f.FleetId, string(f.FleetState), string(f.ActivityStatus), f.Tags)
+	g.kind, g.clientToken, g.raw.EC2Fleet = spotdv1.Kind_KIND_EC2_FLEET, aws.ToString(f.ClientToken), f
+
+	// What is assigned to neither target goes to the default type.
+	t := conv.OrZero(f.TargetCapacitySpecification)
+	total, onDemand := aws.ToInt32(t.TotalTargetCapacity), aws.ToInt32(t.OnDemandTargetCapacity)
+	if t.DefaultTargetCapacityType == types.DefaultTargetCapacityTypeOnDemand {
+		onDemand = total - aws.ToInt32(t.SpotTargetCapacity)
+	}
+	g.setCapacity(total, onDemand, f.FulfilledCapacity, f.FulfilledOnDemandCapacity)
+	for _, c := range f.LaunchTemplateConfigs {
+		g.addOverrides(c.LaunchTemplateSpecification, nil, conv.Map(c.Overrides, func(o types.FleetLaunchTemplateOverrides) types.LaunchTemplateOverrides {
+			return types.LaunchTemplateOverrides{
+				InstanceType: o.InstanceType, InstanceRequirements: o.InstanceRequirements,
+				SubnetId: o.SubnetId, AvailabilityZone: o.AvailabilityZone,
+				WeightedCapacity: o.WeightedCapacity, Priority: o.Priority, SpotPrice: o.MaxPrice,
+			}
+		}))
+	}
+	return g
+}
+
+func spotFleetGroup(f *types.SpotFleetRequestConfig) *group {
+	c := conv.OrZero(f.SpotFleetRequestConfig)
+	g := newFleet(f.SpotFleetRequestId, string(f.SpotFleetRequestState), string(f.ActivityStatus), f.Tags)
+	g.kind, g.clientToken, g.raw.SpotFleet = spotdv1.Kind_KIND_SPOT_FLEET, aws.ToString(c.ClientToken), f
+	g.setCapacity(aws.ToInt32(c.TargetCapacity), aws.ToInt32(c.OnDemandTargetCapacity), c.FulfilledCapacity, c.OnDemandFulfilledCapacity)
+	for _, config := range c.LaunchTemplateConfigs {
+		g.addOverrides(config.LaunchTemplateSpecification, c.SpotPrice, config.Overrides)
+	}
+	return g
+}
+
+func newFleet(id *string, state, activity string, tags []types.Tag) *group {
+	g := &cloud.Group{ID: aws.ToString(id), StateName: state, StatusCode: activity, Tags: TagMap(tags)}
+	switch {
+	case state == "active":
+		g.State = cloud.GroupActive
+	case state == "modifying":
+		g.State = cloud.GroupModifying
+	case state == "failed":
+		g.State = cloud.GroupFailed
+	case state == "cancelled", state == "deleted":
+		g.State, g.Empty = cloud.GroupEnded, true
+	case strings.HasPrefix(state, "cancelled"), strings.HasPrefix(state, "deleted"):
+		g.State = cloud.GroupEnded
+	}
+	return &group{Group: g}
+}
+
+func (g *group) setCapacity(total, onDemand int32, fulfilled, fulfilledOnDemand *float64) {
+	onDemand = max(0, min(onDemand, total))
+	g.Targets = &statepb.Targets{Spot: total - onDemand, OnDemand: onDemand}
+	g.Fulfilled = conv.OrZero(fulfilled)
+	g.short = g.StatusCode == "error" ||
+		conv.OrZero(fulfilledOnDemand) < float64(onDemand) ||
+		g.Fulfilled-conv.OrZero(fulfilledOnDemand) < float64(g.Targets.Spot)
+}
+
+func (g *group) addOverrides(template *types.FleetLaunchTemplateSpecification, fleetPrice *string, overrides []types.LaunchTemplateOverrides) {
+	t := conv.OrZero(template)
+	ref := templateVersion{aws.ToString(t.LaunchTemplateId), aws.ToString(t.Version)}.ref()
+	if ref.Id == "" {
+		conv.Put(&g.byName, ref, aws.ToString(t.LaunchTemplateName))
+	}
+	if len(overrides) == 0 { // the template alone is the pool
+		overrides = make([]types.LaunchTemplateOverrides, 1)
+	}
+	for _, o := range overrides {
+		needs, _ := DecodeRequirements(o.InstanceRequirements)
+		price := conv.InstancePrice(cmp.Or(conv.OrZero(o.SpotPrice), conv.OrZero(fleetPrice)), o.WeightedCapacity)
+		for _, p := range conv.Places(conv.OrZero(o.SubnetId), conv.OrZero(o.AvailabilityZone)) {
+			pool := &statepb.Pool{InstanceType: string(o.InstanceType), Subnet: p.Subnet, Zone: p.Zone, Weight: o.WeightedCapacity, MaxPrice: price}
+			if o.Priority != nil {
+				pool.Priority = new(int32(*o.Priority))
+			}
+			g.Overrides = append(g.Overrides, &statepb.Override{Pool: pool, Template: ref, Requirements: needs})
+		}
+	}
+}
+
+var (
+	// warningCodes precede an interruption. EC2 shows the last two minutes early.
+	warningCodes = []string{"marked-for-termination", "marked-for-stop", "marked-for-hibernation", "instance-terminated-no-capacity"}
+	// calmCodes are parts of the status codes of requests that do as they were told.
+	calmCodes = []string{"pending-", "fulfilled", "marked-for-", "not-scheduled-yet", "-by-user", "-by-service", "schedule", "canceled"}
+)
+
+func spotRequestGroup(s *types.SpotInstanceRequest) *group {
+	status := conv.OrZero(s.Status)
+	g := &cloud.Group{
+		ID:          aws.ToString(s.SpotInstanceRequestId),
+		StateName:   string(s.State),
+		StatusCode:  aws.ToString(status.Code),
+		InstanceID:  aws.ToString(s.InstanceId),
+		Tags:        TagMap(s.Tags),
+		TroubleRead: true,
+	}
+	switch s.State {
+	case types.SpotInstanceStateOpen, types.SpotInstanceStateActive, types.SpotInstanceStateDisabled:
+		g.State = cloud.GroupActive
+	case types.SpotInstanceStateCancelled:
+		g.State = cloud.GroupEnded
+	case types.SpotInstanceStateClosed:
+		g.State = cloud.GroupEnded
+		if g.StatusCode == "bad-parameters" || g.StatusCode == "system-error" {
+			g.State = cloud.GroupFailed
+		}
+	case types.SpotInstanceStateFailed:
+		g.State = cloud.GroupFailed
+	}
+	if g.StatusCode != "" && !mentions(g.StatusCode, calmCodes...) {
+		g.Trouble = classify("", g.StatusCode, aws.ToString(status.Message))
+	}
+	// A fault is more exact than bad-parameters, but may outlast its cause.
+	if fault := conv.OrZero(s.Fault); fault.Code != nil && (g.State == cloud.GroupFailed || g.Trouble != nil && g.Trouble.Class == cloud.Refused) {
+		g.Trouble = classify("", *fault.Code, aws.ToString(fault.Message))
+	}
+	if g.Trouble != nil && g.Trouble.Class == cloud.Refused && g.State == cloud.GroupActive && g.StatusCode != "bad-parameters" {
+		g.Trouble.Class = cloud.Unavailable // EC2 is still trying, for a reason that we do not know
+	}
+	return &group{Group: g, kind: spotdv1.Kind_KIND_SPOT_INSTANCE, raw: RawGroup{SpotRequest: s}}
+}

@@ -1,0 +1,190 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+)
+
+const (
+	maxAttempts     = 4
+	attemptTimeout  = 30 * time.Second // longer than a long poll of the events queue
+	optionalTimeout = 5 * time.Second
+	optionalRest    = time.Minute // after an optional call has timed out
+	faultDelay      = 100 * time.Millisecond
+	throttleDelay   = 500 * time.Millisecond
+)
+
+// Codes for failures in which AWS said nothing.
+const (
+	codeNoReply  = "NoReply"
+	codeTimeout  = "Timeout"
+	codeCanceled = "Canceled"
+	codeSkipped  = "Skipped"
+)
+
+// A guard is the SDK middleware that every call of a region passes through. It
+// limits, times out, classifies and retries.
+type guard struct {
+	region  string
+	onCall  func(Call)
+	limiter *limiter
+}
+
+type optionalKey struct{}
+
+// optional marks calls that the caller can do without: they get one short attempt.
+func optional(ctx context.Context) context.Context {
+	return context.WithValue(ctx, optionalKey{}, true)
+}
+
+func isOptional(ctx context.Context) bool { return ctx.Value(optionalKey{}) != nil }
+
+func (g *guard) install(stack *middleware.Stack) error {
+	return errors.Join(
+		stack.Initialize.Add(middleware.InitializeMiddlewareFunc("spotd.Guard", g.call), middleware.Before),
+		stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("spotd.Wire", watchWire), middleware.After),
+	)
+}
+
+func (g *guard) call(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (out middleware.InitializeOutput, md middleware.Metadata, _ error) {
+	action := middleware.GetOperationName(ctx)
+	countCall(ctx, action)
+	ambiguous := false
+	for n := 1; ; n++ {
+		done, e := g.limiter.admit(ctx, action, in.Parameters)
+		if e != nil {
+			e.Ambiguous = ambiguous
+			return out, md, e
+		}
+		e, again := g.attempt(ctx, action, func(ctx context.Context) (err error) {
+			out, md, err = next.HandleInitialize(ctx, in)
+			return err
+		})
+		done()
+		if e == nil {
+			return out, md, nil
+		}
+		ambiguous = ambiguous || e.Ambiguous
+		delay := faultDelay
+		if isThrottle(e.Code) {
+			delay = throttleDelay
+		}
+		if !again || n == maxAttempts || isOptional(ctx) || !sleep(ctx, jitter(delay<<(n-1))) {
+			e.Ambiguous = ambiguous
+			return out, md, e
+		}
+	}
+}
+
+// attempt sends once, and says whether sending again could help.
+func (g *guard) attempt(ctx context.Context, action string, send func(context.Context) error) (e *cloud.Error, again bool) {
+	timeout := attemptTimeout
+	if isOptional(ctx) {
+		timeout = optionalTimeout
+	}
+	var w wire
+	timed, cancel := context.WithTimeout(context.WithValue(ctx, wireKey{}, &w), timeout)
+	defer cancel()
+
+	start := time.Now()
+	err := send(timed)
+	call := Call{Region: g.region, Action: action, Duration: time.Since(start)}
+	if err != nil {
+		e, again = w.judge(timed, action, err)
+		call.Code, call.Throttled = e.Code, isThrottle(e.Code)
+	}
+	switch {
+	case call.Throttled:
+		g.limiter.noteThrottle(action)
+	case call.Code == codeTimeout && isOptional(ctx) && ctx.Err() == nil:
+		g.limiter.restOptional(action)
+	}
+	if g.onCall != nil && w.tried {
+		g.onCall(call)
+	}
+	return e, again
+}
+
+type wireKey struct{}
+
+// A wire records how far one attempt got.
+type wire struct {
+	tried bool // it was handed to the HTTP client
+	// Only the standard transport reports these.
+	connecting, connected atomic.Bool
+	status                int // 0 without a reply
+}
+
+func watchWire(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+	w := ctx.Value(wireKey{}).(*wire)
+	w.tried = true
+	out, md, err := next.HandleDeserialize(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { w.connecting.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) { w.connected.Store(true) },
+	}), in)
+	if reply, ok := out.RawResponse.(*smithyhttp.Response); ok && err == nil {
+		w.status = reply.StatusCode
+	}
+	return out, md, err
+}
+
+// judge turns the SDK's error into ours, and says whether to try again.
+func (w *wire) judge(ctx context.Context, action string, err error) (e *cloud.Error, again bool) {
+	if own, ok := errors.AsType[*cloud.Error](err); ok { // from the identity, before sending
+		return new(*own), false
+	}
+	if api, ok := errors.AsType[smithy.APIError](err); ok && w.status != 0 {
+		e = classify(action, api.ErrorCode(), api.ErrorMessage())
+		if w.status >= http.StatusInternalServerError && e.Class != cloud.NoCapacity && !isThrottle(e.Code) {
+			e.Class, e.Ambiguous = cloud.Unavailable, !isRead(action)
+		}
+		if w.status == http.StatusTooManyRequests {
+			e.Class = cloud.Unavailable
+		}
+		return e, e.Class == cloud.Unavailable
+	}
+	e = &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeNoReply, Message: firstLine(err.Error())}
+	e.Ambiguous = !isRead(action) && w.mayHaveActed(err)
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled):
+		e.Code, e.Message = codeCanceled, "the call was given up"
+	case ctx.Err() != nil:
+		e.Code, e.Message = codeTimeout, "AWS did not answer in time"
+	case !w.tried: // the SDK would not build the request
+		e.Class, e.Code = cloud.Refused, ""
+	}
+	return e, e.Class == cloud.Unavailable
+}
+
+func (w *wire) mayHaveActed(err error) bool {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return false
+	}
+	neverConnected := w.connecting.Load() && !w.connected.Load()
+	return w.tried && !neverConnected && w.status/100 != 4
+}
+
+// jitter returns between half of d and all of it.
+func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2) }
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

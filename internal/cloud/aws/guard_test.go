@@ -1,0 +1,207 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/ec2sim"
+)
+
+func TestClassify(t *testing.T) {
+	for _, tc := range []struct {
+		action, code, message string
+		want                  cloud.Class
+	}{
+		{"CreateFleet", "RequestLimitExceeded", "", cloud.Unavailable},
+		{"CreateTags", "ConcurrentTagAccess", "", cloud.Unavailable},
+		{"CreateTags", "TagLimitExceeded", "", cloud.Refused},
+		{"CreateTags", "InvalidTagKey.Malformed", "", cloud.Refused},
+		{"CreateTags", "InvalidVolume.NotFound", "", cloud.NotFound},
+		{"CreateFleet", "InvalidLaunchTemplateId.NotFound", "", cloud.NotFound},
+		{"RequestSpotInstances", "InvalidAMIID.NotFound", "", cloud.Refused},
+		{"DescribeImages", "InvalidAMIID.NotFound", "", cloud.NotFound},
+		{"DescribePlacementGroups", "InvalidPlacementGroup.Unknown", "", cloud.NotFound},
+		{"DeleteFleets", "fleetIdDoesNotExist", "", cloud.NotFound},
+		{"DeleteFleets", "unexpectedError", "", cloud.Unavailable},
+		{"ModifyFleet", "FleetNotInModifiableState", "", cloud.Busy},
+		{"ModifySpotFleetRequest", "FleetNotInModifiableState", "Fleet Request: sfr-1 is not a modifiable fleet request type.", cloud.Refused},
+		{"ModifyFleet", "InvalidTargetCapacitySpecification", "Currently we only support total target capacity modification.", cloud.Refused},
+		{"CreateFleet", "InvalidFleetConfig", "The fleet configuration contains duplicate instance pools", cloud.Refused},
+		{"CreateFleet", "IdempotentParameterMismatch", "", cloud.Refused},
+		{"CreateFleet", "MaxFleetCountExceeded", "", cloud.Quota},
+		{"CreateFleet", "UnauthorizedOperation", "", cloud.Permission},
+		{"CreateFleet", "AuthFailure", "", cloud.Credentials},
+		{"CreateFleet", "AuthFailure.ServiceLinkedRoleCreationNotPermitted", "", cloud.NoServiceRole},
+		{"RequestSpotFleet", "InvalidSpotFleetRequestConfig", "Parameter: SpotFleetRequestConfig.IamFleetRole is invalid.", cloud.BadRole},
+		{"RequestSpotInstances", "InvalidParameterValue", "Value (x) for parameter iamInstanceProfile.name is invalid.", cloud.BadRole},
+		{"RequestSpotInstances", "MaxSpotInstanceCountExceeded", "", cloud.Quota},
+		{"RequestSpotInstances", "InsufficientInstanceCapacity", "", cloud.NoCapacity},
+		{"", "capacity-not-available", "", cloud.NoCapacity},
+		{"", "az-group-constraint", "", cloud.NoCapacity},
+		{"", "constraint-not-fulfillable", "Max spot instance count exceeded", cloud.Quota},
+		{"", "price-too-low", "", cloud.PriceTooLow},
+		{"", "instance-stopped-by-price", "", cloud.PriceTooLow},
+		{"", "limit-exceeded", "", cloud.Quota},
+		{"", "bad-parameters", "", cloud.Refused},
+		{"", "spotInstanceCountLimitExceeded", "", cloud.Quota},
+		{"", "iamFleetRoleInvalid", "", cloud.BadRole},
+		{"", "spotFleetRequestConfigurationInvalid", "There is no Spot capacity available that matches your request.", cloud.NoCapacity},
+		{"", "spotFleetRequestConfigurationInvalid", "The image does not exist", cloud.Refused},
+		{"", "allLaunchSpecsTemporarilyBlacklisted", "Several attempts to launch instances have failed.", cloud.Unavailable},
+	} {
+		if got := classify(tc.action, tc.code, tc.message); got.Class != tc.want {
+			t.Errorf("%v: class %v, want %v", got, got.Class, tc.want)
+		}
+	}
+	if e := classify("GetCallerIdentity", "SignatureDoesNotMatch", "No match.\nx-amz-security-token:secret"); strings.Contains(e.Error(), "secret") {
+		t.Errorf("%q quotes the session token", e)
+	}
+}
+
+func TestRetriesAndAmbiguity(t *testing.T) {
+	throttle := ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503}
+	refusal := ec2sim.Fault{Code: "InvalidParameterValue", Status: 400}
+	once := func(f ec2sim.Fault) ec2sim.Fault { f.Count = 1; return f }
+	for _, tc := range []struct {
+		name      string
+		faults    []ec2sim.Fault
+		calls     int
+		class     cloud.Class
+		ambiguous bool
+	}{
+		{"a refusal is final", []ec2sim.Fault{refusal}, 1, cloud.Refused, false},
+		{"a shortage is final though it is a 5xx", []ec2sim.Fault{{Code: "InsufficientInstanceCapacity", Status: 500}}, 1, cloud.NoCapacity, false},
+		{"throttling did nothing", []ec2sim.Fault{throttle}, maxAttempts, cloud.Unavailable, false},
+		{"a server error may have acted", []ec2sim.Fault{{Code: "Strange", Status: 500}}, maxAttempts, cloud.Unavailable, true},
+		{"a lost reply may have acted", []ec2sim.Fault{{LoseReply: true}}, maxAttempts, cloud.Unavailable, true},
+		{"doubt outlasts a later refusal", []ec2sim.Fault{once(ec2sim.Fault{LoseReply: true}), refusal}, 2, cloud.Refused, true},
+		{"throttling leaves no doubt", []ec2sim.Fault{once(throttle), refusal}, 2, cloud.Refused, false},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+				intent := r.intents(simple(spotInstance, 1))[0]
+				for _, f := range tc.faults {
+					r.sim.AddFault(f)
+				}
+				var err error
+				same(t, "calls", len(r.calls(func() { _, err = r.Create(t.Context(), intent) })), tc.calls)
+				e := failure(t, err, tc.class)
+				same(t, "ambiguous", e.Ambiguous, tc.ambiguous)
+				same(t, "action", e.Action, "RequestSpotInstances")
+			})
+		})
+	}
+}
+
+func TestFailuresWithoutAReply(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		terminate := func(ctx context.Context) *cloud.Error {
+			return failure(t, r.Terminate(ctx, []string{unknownID}), cloud.Unavailable)
+		}
+
+		r.intercept = func(string, *http.Request) (*http.Response, error) {
+			return nil, &net.OpError{Op: "dial", Err: errors.New("connection refused")}
+		}
+		same(t, "ambiguous without a connection", terminate(t.Context()).Ambiguous, false)
+
+		r.hang("TerminateInstances")
+		e := terminate(t.Context())
+		same(t, "code", e.Code, codeTimeout)
+		same(t, "ambiguous after a timeout", e.Ambiguous, true)
+
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
+		same(t, "ambiguous when cancelled in flight", terminate(ctx).Ambiguous, true)
+		same(t, "ambiguous when cancelled beforehand", terminate(ctx).Ambiguous, false)
+
+		r.answer("TerminateInstances", "<TerminateInstancesResponse><instancesSet><item><insta")
+		same(t, "ambiguous after half a reply", terminate(t.Context()).Ambiguous, true)
+	})
+}
+
+// deleteTemplates makes calls of which EC2 by default allows 50 at once, then 5 a second.
+func deleteTemplates(ctx context.Context, r *rig, calls int) (took time.Duration) {
+	start := time.Now()
+	var all sync.WaitGroup
+	for range calls {
+		all.Go(func() { _ = r.DeleteTemplate(ctx, "lt-0fffffffffffffff0") })
+	}
+	all.Wait()
+	return time.Since(start)
+}
+
+func TestLimiterStaysJustUnderEC2(t *testing.T) {
+	simulate(t, ec2sim.Realistic, func(t *testing.T, r *rig) {
+		// The burst goes first: with no latency, any number of probes could overtake it.
+		const calls, burst, probes = 300, 45, 1
+		took := deleteTemplates(t.Context(), r, burst) + deleteTemplates(t.Context(), r, calls-burst)
+		if least := 50 * time.Second; took > least*11/10 {
+			t.Errorf("took %v, where EC2 allows %v", took, least)
+		}
+		same(t, "calls", len(r.sim.Calls()), calls+probes)
+		same(t, "throttled", r.sim.FaultCounts()[ec2sim.FaultThrottle], probes)
+	})
+}
+
+func TestWritesUseARaisedLimitUntilOneIsThrottled(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		waits := func() bool { return deleteTemplates(t.Context(), r, 100) > 0 }
+		same(t, "waits while nothing is throttled", waits(), false)
+		r.sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
+		deleteTemplates(t.Context(), r, 1)
+		time.Sleep(probeRest / 2)
+		same(t, "waits after a throttle", waits(), true)
+		time.Sleep(probeRest / 2)
+		same(t, "waits once that is long ago", waits(), false)
+	})
+}
+
+func TestReadsKeepToTheirShareOfTheBucket(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		// EC2 describes Spot Fleets 50 times at once, then 3 times a second.
+		queries := []cloud.Query{{Groups: []cloud.GroupRef{{ID: "sfr-00000000-0000-0000-0000-000000000000", Kind: spotFleet}}}}
+		callsInAMinute := func(read func()) (n int) {
+			for _, call := range r.calls(func() {
+				for start := time.Now(); time.Since(start) < time.Minute; {
+					read()
+				}
+			}) {
+				if call.Action == "DescribeSpotFleetRequests" {
+					n++
+				}
+			}
+			return n
+		}
+		const whole = 50 + 3*60
+		if n := callsInAMinute(func() {
+			_, next := r.Follow(t.Context(), queries)
+			time.Sleep(time.Until(next))
+		}); n > whole/2+2 || n < whole/3 {
+			t.Errorf("following made %d calls, where EC2 allows %d", n, whole)
+		}
+		time.Sleep(time.Minute)
+		if n := callsInAMinute(func() { r.Read(t.Context(), queries) }); n > whole {
+			t.Errorf("reading made %d calls, where EC2 allows %d", n, whole)
+		}
+	})
+}
+
+func TestOnCallHearsOfEveryAttempt(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		var heard []Call
+		c := must(Connect(t.Context(), Options{Sandbox: r.sim.Client(), OnCall: func(c Call) { heard = append(heard, c) }}))
+		r.sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
+		must(c.Region("eu-west-2").SpotPrices(t.Context(), []string{"m5.large"}))
+		same(t, "calls", heard, []Call{
+			{Region: "eu-west-2", Action: "DescribeSpotPriceHistory", Throttled: true, Code: "RequestLimitExceeded"},
+			{Region: "eu-west-2", Action: "DescribeSpotPriceHistory"},
+		})
+	})
+}

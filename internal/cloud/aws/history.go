@@ -1,0 +1,183 @@
+package aws
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+const (
+	minHistoryInterval = 2 * time.Second
+	maxHistoryInterval = 30 * time.Second
+	historyRetention   = 48 * time.Hour
+	// historyOverlap is read again each time, since records show late.
+	historyOverlap = 5 * time.Minute
+	// historyIdle is how long a fleet is remembered after its last read.
+	historyIdle = time.Hour
+)
+
+// histories remembers how far the history of each troubled fleet has been read.
+type histories struct {
+	mu     sync.Mutex
+	fleets map[string]history
+}
+
+// A history sums up records that may come in any order and more than once.
+type history struct {
+	// situation and since say for how long the fleet has been as it is.
+	situation situation
+	since     time.Time
+	readAt    time.Time
+	cursor    time.Time
+
+	// progress is the time of the last launch or modify.
+	progress time.Time
+	// EC2 follows the record of a cause with vague ones, which must not hide it.
+	telling, vague record
+}
+
+type situation struct {
+	state          cloud.GroupState
+	spot, onDemand int32
+	fulfilled      float64
+}
+
+type record struct {
+	at      time.Time
+	trouble *cloud.Error
+}
+
+// readTrouble sets the Trouble of those fleets whose history is due and can be read.
+func (r *Region) readTrouble(ctx context.Context, fleets map[string]*group) {
+	// The buckets may not last for all, so those that have waited longest get them.
+	room := map[spotdv1.Kind]float64{
+		spotdv1.Kind_KIND_EC2_FLEET:  r.limiter.bucket("DescribeFleetHistory").Tokens(),
+		spotdv1.Kind_KIND_SPOT_FLEET: r.limiter.bucket("DescribeSpotFleetRequestHistory").Tokens(),
+	}
+	var chosen []*group
+	for _, g := range r.histories.due(fleets) {
+		if room[g.kind]--; room[g.kind] >= 0 {
+			chosen = append(chosen, g)
+		}
+	}
+	_ = forEach(chosen, func(g *group) error {
+		h := r.histories.get(g.ID)
+		started := time.Now()
+		err := r.describeHistory(ctx, g, &h)
+		if err == nil {
+			g.Trouble, g.TroubleRead = h.trouble(), true
+		}
+		if err == nil || asError(err).Code != codeSkipped {
+			h.readAt = started
+			r.histories.set(g.ID, h)
+		}
+		return nil // history is optional
+	})
+}
+
+// due returns the fleets to read now, those that have waited longest first.
+func (hs *histories) due(fleets map[string]*group) (due []*group) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	now := time.Now()
+	for id, g := range fleets {
+		h, known := hs.fleets[id]
+		if s := (situation{g.State, g.Targets.Spot, g.Targets.OnDemand, g.Fulfilled}); !known || s != h.situation {
+			h.situation, h.since = s, now
+			conv.Put(&hs.fleets, id, h)
+		}
+		if now.Sub(h.readAt) >= min(max(now.Sub(h.since)/4, minHistoryInterval), maxHistoryInterval) {
+			due = append(due, g)
+		}
+	}
+	if len(due) > 0 {
+		maps.DeleteFunc(hs.fleets, func(id string, h history) bool {
+			return fleets[id] == nil && now.Sub(h.readAt) > historyIdle && now.Sub(h.since) > historyIdle
+		})
+	}
+	slices.SortFunc(due, func(a, b *group) int { return hs.fleets[a.ID].readAt.Compare(hs.fleets[b.ID].readAt) })
+	return due
+}
+
+func (hs *histories) get(id string) history {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	return hs.fleets[id]
+}
+
+func (hs *histories) set(id string, h history) {
+	hs.mu.Lock()
+	defer hs.mu.Unlock()
+	hs.fleets[id] = h
+}
+
+func (r *Region) describeHistory(ctx context.Context, g *group, h *history) error {
+	start := time.Now().Add(-historyRetention)
+	if resume := h.cursor.Add(-historyOverlap); resume.After(start) {
+		start = resume
+	}
+	start = start.Truncate(time.Second)
+	advance := func(to *time.Time) {
+		if to != nil { // only the last page has it
+			h.cursor = *to
+		}
+	}
+	if g.kind == spotdv1.Kind_KIND_SPOT_FLEET {
+		in := &ec2.DescribeSpotFleetRequestHistoryInput{SpotFleetRequestId: &g.ID, StartTime: &start}
+		return pages(ctx, r.ec2.DescribeSpotFleetRequestHistory, in, &in.NextToken, func(out *ec2.DescribeSpotFleetRequestHistoryOutput) *string {
+			for _, rec := range out.HistoryRecords {
+				h.add(aws.ToTime(rec.Timestamp), string(rec.EventType), conv.OrZero(rec.EventInformation))
+			}
+			advance(out.LastEvaluatedTime)
+			return out.NextToken
+		})
+	}
+	in := &ec2.DescribeFleetHistoryInput{FleetId: &g.ID, StartTime: &start}
+	return pages(ctx, r.ec2.DescribeFleetHistory, in, &in.NextToken, func(out *ec2.DescribeFleetHistoryOutput) *string {
+		for _, rec := range out.HistoryRecords {
+			h.add(aws.ToTime(rec.Timestamp), string(rec.EventType), conv.OrZero(rec.EventInformation))
+		}
+		advance(out.LastEvaluatedTime)
+		return out.NextToken
+	})
+}
+
+func (h *history) add(at time.Time, eventType string, event types.EventInformation) {
+	switch subtype := aws.ToString(event.EventSubType); {
+	case subtype == "launched", subtype == "modify_in_progress", subtype == "modify_succeeded":
+		if at.After(h.progress) {
+			h.progress = at
+		}
+	case subtype == "registerWithLoadBalancersFailed": // it keeps nothing from launching
+	case mentions(eventType, "error", "information"):
+		trouble := classify("", subtype, aws.ToString(event.EventDescription))
+		latest := &h.telling
+		if trouble.Class == cloud.Unavailable && isVague(subtype) {
+			latest = &h.vague
+		}
+		if !at.Before(latest.at) {
+			*latest = record{at, trouble}
+		}
+	}
+}
+
+// trouble lets a record stand beside progress of the same time: a fleet that is
+// partly filled logs both at once.
+func (h *history) trouble() *cloud.Error {
+	for _, rec := range []record{h.telling, h.vague} {
+		if rec.trouble != nil && !rec.at.Before(h.progress) {
+			return rec.trouble
+		}
+	}
+	return nil
+}

@@ -1,0 +1,235 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// A fleetLayout says where a kind of fleet keeps the settings that both have.
+type fleetLayout struct {
+	config, spot                                       field
+	unit, onDemandStrategy, maxTotalPrice, maintenance field
+}
+
+func (d *decoder) decodeFleet(ctx context.Context, g *aws.RawGroup) (err error) {
+	if d.Instances, err = d.membersOf(ctx, g.ID); err != nil {
+		return err
+	}
+
+	reply := fieldOf(g.EC2Fleet)
+	if g.SpotFleet != nil {
+		reply = fieldOf(g.SpotFleet)
+	}
+	reply.drop("FleetId", "FleetState", "SpotFleetRequestId", "SpotFleetRequestState", "ActivityStatus", "CreateTime", "Tags", "Errors", "Instances")
+	layout := layoutOf(d.Kind, reply)
+	d.decodeFleetOptions(layout)
+	d.Spec.Capacity = new(g.Targets.Spot + g.Targets.OnDemand)
+	d.Spec.OnDemandCapacity = conv.OrNil(g.Targets.OnDemand)
+
+	fleetPrice := layout.config.at("SpotPrice").text()
+	if d.Inline = g.Overrides == nil; d.Inline {
+		err = d.decodeInline(ctx, layout.config.at("LaunchSpecifications"), fleetPrice)
+	} else {
+		dropOverrides(layout.config.at("LaunchTemplateConfigs"))
+		err = d.decodeTemplates(ctx, g, layout.config.at("LaunchTemplateConfigs"))
+	}
+	if len(d.Instances) > 0 && !slices.ContainsFunc(d.Instances, func(i *cloud.Instance) bool { return i.SourceDestCheck }) {
+		for _, p := range d.pools {
+			if p.settings.Launch != nil {
+				p.settings.Launch.SourceDestCheck = new(false)
+			}
+		}
+	}
+	d.noteLeft(reply, g.ID)
+	return err
+}
+
+func layoutOf(kind spotdv1.Kind, reply field) fleetLayout {
+	if kind == spotdv1.Kind_KIND_SPOT_FLEET {
+		c := reply.at("SpotFleetRequestConfig")
+		c.drop("TargetCapacity", "OnDemandTargetCapacity", "OnDemandFulfilledCapacity", "TagSpecifications")
+		return fleetLayout{
+			config: c, spot: c,
+			unit: c.at("TargetCapacityUnitType"), onDemandStrategy: c.at("OnDemandAllocationStrategy"),
+			maxTotalPrice: c.at("SpotMaxTotalPrice"), maintenance: c.at("SpotMaintenanceStrategies"),
+		}
+	}
+	target, spot := reply.at("TargetCapacitySpecification"), reply.at("SpotOptions")
+	target.drop("TotalTargetCapacity", "OnDemandTargetCapacity", "SpotTargetCapacity")
+	target.at("DefaultTargetCapacityType").dropIf(string(types.DefaultTargetCapacityTypeSpot))
+	reply.drop("FulfilledOnDemandCapacity")
+	return fleetLayout{
+		config: reply, spot: spot,
+		unit: target.at("TargetCapacityUnitType"), onDemandStrategy: reply.at("OnDemandOptions", "AllocationStrategy"),
+		maxTotalPrice: spot.at("MaxTotalPrice"), maintenance: spot.at("MaintenanceStrategies"),
+	}
+}
+
+func (d *decoder) decodeFleetOptions(f fleetLayout) {
+	const lowestPrice = spotdv1.AllocationStrategy_ALLOCATION_STRATEGY_LOWEST_PRICE
+	strategy := cmp.Or(takeWord[spotdv1.AllocationStrategy](f.spot.at("AllocationStrategy")), lowestPrice)
+	balancers := f.config.at("LoadBalancersConfig")
+	options := &spotdv1.Fleet{
+		IamFleetRole:       conv.OrNil(f.config.at("IamFleetRole").text()),
+		AllocationStrategy: conv.Unless(strategy, aws.DefaultStrategy),
+		OnDemandStrategy:   conv.Unless(takeWord[spotdv1.OnDemandStrategy](f.onDemandStrategy), spotdv1.OnDemandStrategy_ON_DEMAND_STRATEGY_LOWEST_PRICE),
+		ReplaceUnhealthy:   conv.OrNil(conv.OrZero(take[bool](f.config.at("ReplaceUnhealthyInstances")))),
+		MaxTotalPrice:      conv.OrNil(conv.TrimZeros(f.maxTotalPrice.text())),
+		TargetGroups:       balancers.at("TargetGroupsConfig", "TargetGroups").texts("Arn"),
+		LoadBalancers:      balancers.at("ClassicLoadBalancersConfig", "ClassicLoadBalancers").texts("Name"),
+	}
+	if pools := take[int32](f.spot.at("InstancePoolsToUseCount")); strategy == lowestPrice && conv.OrZero(pools) > 1 {
+		options.PoolsToUse = pools
+	}
+	if rebalance := f.maintenance.at("CapacityRebalance"); rebalance.at("ReplacementStrategy").isSet() {
+		options.CapacityRebalance = new(true)
+		rebalance.at("ReplacementStrategy").dropIf(string(types.ReplacementStrategyLaunchBeforeTerminate))
+		if delay := time.Duration(conv.OrZero(take[int32](rebalance.at("TerminationDelay")))) * time.Second; conv.Unless(delay, aws.DefaultRebalanceDelay) != 0 {
+			options.RebalanceDelay = durationpb.New(delay)
+		}
+	}
+	d.Spec = decodeTerms(f.config, f.spot)
+	d.Spec.Fleet = conv.NonEmpty(options)
+	d.Spec.CapacityUnit = conv.Unless(takeWord[spotdv1.CapacityUnit](f.unit), spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS)
+	d.Spec.TerminateOnExpiry = conv.OrNil(conv.OrZero(take[bool](f.config.at("TerminateInstancesWithExpiration"))))
+	if f.config.at("Type").text() == string(types.FleetTypeRequest) {
+		d.Spec.Lifetime = spotdv1.Lifetime_LIFETIME_ONE_TIME
+	}
+	// spotd sends its own excess policy with every change of the target.
+	f.config.drop("ClientToken", "FulfilledCapacity", "ExcessCapacityTerminationPolicy")
+}
+
+// decodeTerms takes what all three kinds have. A start that has passed says
+// nothing any more, and EC2 writes no time as 1970.
+func decodeTerms(config, spot field) *spotdv1.Spec {
+	after := func(name string, limit time.Time) *timestamppb.Timestamp {
+		if t := conv.OrZero(take[time.Time](config.at(name))); t.After(limit) {
+			return timestamppb.New(t.Truncate(time.Second))
+		}
+		return nil
+	}
+	behavior := takeWord[spotdv1.InterruptionBehavior](spot.at("InstanceInterruptionBehavior"))
+	return &spotdv1.Spec{
+		InterruptionBehavior: conv.Unless(behavior, spotdv1.InterruptionBehavior_INTERRUPTION_BEHAVIOR_TERMINATE),
+		ValidFrom:            after("ValidFrom", time.Now()),
+		ValidUntil:           after("ValidUntil", time.Unix(0, 0)),
+	}
+}
+
+func (d *decoder) decodeInline(ctx context.Context, specifications field, fleetPrice string) error {
+	weighted := slices.ContainsFunc(specifications.items(), func(f field) bool {
+		return cmp.Or(conv.OrZero(peek[float64](f.at("WeightedCapacity"))), 1) != 1
+	})
+	for _, f := range specifications.items() {
+		s, err := d.decodeFleetLaunch(ctx, f)
+		if err != nil {
+			return err
+		}
+		dropEchoes(s.launch)
+		settings := &spotdv1.Pool{Launch: s.launch, InstanceRequirements: s.requirements}
+		if weight := take[float64](f.at("WeightedCapacity")); weighted {
+			settings.Weight = weight
+		}
+		settings.MaxPrice = conv.OrNil(conv.InstancePrice(cmp.Or(f.at("SpotPrice").text(), fleetPrice), settings.Weight))
+		for _, p := range conv.Places(s.subnets, s.zones) {
+			d.pools = append(d.pools, flatPool{s.instanceType, p, settings})
+		}
+	}
+	return nil
+}
+
+func (d *decoder) decodeFleetLaunch(ctx context.Context, f field) (launchSource, error) {
+	s := d.decodeLaunch(f)
+	image, err := d.imageOf(ctx, s.launch)
+	settleVolumes(s.launch, image)
+	d.instanceTags, d.volumeTags = append(d.instanceTags, s.instanceTags), append(d.volumeTags, s.volumeTags)
+	return s, err
+}
+
+// dropOverrides takes what Group.Overrides has been made from.
+func dropOverrides(configs field) {
+	for _, config := range configs.items() {
+		for _, o := range config.at("Overrides").items() {
+			if o.at("SubnetId").isSet() || o.at("AvailabilityZone").isSet() {
+				o.drop("AvailabilityZoneId")
+			}
+			o.drop("InstanceType", "SubnetId", "AvailabilityZone", "WeightedCapacity", "Priority", "SpotPrice", "MaxPrice")
+			decodeRequirements(o.at("InstanceRequirements"))
+		}
+	}
+}
+
+// decodeTemplates turns overrides into pools. The first template decides whether
+// the spec names a template or has a launch of its own.
+func (d *decoder) decodeTemplates(ctx context.Context, g *aws.RawGroup, configs field) error {
+	// The group's overrides have one TemplateRef for each config, in order.
+	refs := slices.Compact(conv.Map(g.Overrides, (*statepb.Override).GetTemplate))
+	sources := map[*statepb.TemplateRef]launchSource{}
+	for i, config := range configs.items() {
+		ref, template := refs[i], config.at("LaunchTemplateSpecification")
+		name := spec.TemplateName{ID: ref.Id, Name: template.at("LaunchTemplateName").text(), Version: template.at("Version").text()}
+		template.drop()
+		source, err := d.decodeTemplate(ctx, name, i == 0)
+		if err != nil {
+			return err
+		}
+		sources[ref] = source
+	}
+	for _, o := range g.Overrides {
+		s, pool := sources[o.Template], o.Pool
+		settings := &spotdv1.Pool{Launch: s.launch, InstanceRequirements: o.Requirements, Weight: pool.Weight, Priority: pool.Priority, MaxPrice: conv.OrNil(pool.MaxPrice)}
+		instanceType := pool.InstanceType
+		if instanceType == "" && o.Requirements == nil {
+			instanceType, settings.InstanceRequirements = s.instanceType, s.requirements
+		}
+		where := cmp.Or(conv.Place{Subnet: pool.Subnet, Zone: pool.Zone}, conv.Places(s.subnets, s.zones)[0])
+		d.pools = append(d.pools, flatPool{instanceType, where, settings})
+	}
+	return nil
+}
+
+// decodeTemplate returns nothing for a user's template, which stays a reference.
+func (d *decoder) decodeTemplate(ctx context.Context, name spec.TemplateName, first bool) (launchSource, error) {
+	v, err := d.region.RawTemplateVersion(ctx, name)
+	if err != nil {
+		return launchSource{}, err
+	}
+	if v == nil {
+		return launchSource{}, cloud.Refusef("the fleet launches from version %s of launch template %s, which no longer exists; give the fleet another template first", name.Version, cmp.Or(name.ID, name.Name))
+	}
+	id, number := conv.OrZero(v.LaunchTemplateId), strconv.FormatInt(conv.OrZero(v.VersionNumber), 10)
+	tags, err := d.region.TemplateTags(ctx, id)
+	if err != nil {
+		return launchSource{}, err
+	}
+	switch {
+	case first && tags[cloud.TagOwner] != "":
+		d.OwnedTemplate = id
+	case first:
+		d.Spec.LaunchTemplate = &spotdv1.LaunchTemplate{Id: &id, Version: &number}
+	}
+	if t := d.Spec.LaunchTemplate; t != nil {
+		if t.GetId() != id || t.GetVersion() != number {
+			d.notef("launch template %s version %s, which some pools use: a spec names one template version", id, number)
+		}
+		return launchSource{}, nil
+	}
+	data := fieldOf(v.LaunchTemplateData)
+	source, err := d.decodeFleetLaunch(ctx, data)
+	d.noteLeft(data, id)
+	return source, err
+}

@@ -1,0 +1,220 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+const (
+	// oneTimeValidity is the expiry that EC2 gives a one-time request without one.
+	oneTimeValidity = 7 * 24 * time.Hour
+	// A volume that was attached this long after the root did not come with the launch.
+	attachedLater = 2 * time.Minute
+
+	gp3IOPS, gp3Throughput = 3000, 125
+)
+
+// A spotRequest is one Spot Instance request, decoded.
+type spotRequest struct {
+	id string
+	// asked is from the request alone, and actual has the facts of its instance;
+	// nil without one. Neither has the pool.
+	asked, actual *spotdv1.Spec
+	pool          flatPool
+}
+
+func (d *decoder) decodeSpotRequests(ctx context.Context, groups []*aws.RawGroup) error {
+	instances, err := d.region.RawInstances(ctx, conv.Map(groups, func(g *aws.RawGroup) string { return g.InstanceID }))
+	if err != nil {
+		return err
+	}
+	var (
+		first   spotRequest
+		running *spotRequest // the first with an instance
+	)
+	for i, g := range groups {
+		instance := conv.OrZero(instances[g.InstanceID])
+		if fleet := cmp.Or(aws.FleetOf(g.SpotRequest.Tags), aws.FleetOf(conv.OrZero(instance.Raw).Tags)); fleet != "" {
+			return cloud.Refusef("%s was made by %s; adopt that fleet instead", g.ID, fleet)
+		}
+		var in *types.Instance
+		if instance.Raw != nil && !instance.Ended() {
+			in, instance.Group = instance.Raw, g.ID
+			d.Instances = append(d.Instances, instance.Instance)
+		}
+		request, err := d.decodeSpotRequest(ctx, g, in)
+		if err != nil {
+			return err
+		}
+		if i == 0 {
+			first = request
+		}
+		other, paths := first.id, differences(first.asked.ProtoReflect(), request.asked.ProtoReflect())
+		if request.actual != nil && len(paths) == 0 {
+			running = cmp.Or(running, &request)
+			other, paths = running.id, differences(running.actual.ProtoReflect(), request.actual.ProtoReflect())
+		}
+		if len(paths) > 0 {
+			return cloud.Refusef("%s and %s differ in %s, and one request's may differ only in type, place and price; adopt them apart", other, g.ID, strings.Join(paths, ", "))
+		}
+		d.pools = append(d.pools, request.pool)
+	}
+	if running != nil {
+		d.Spec = running.actual
+	} else if d.Spec = first.asked; d.Spec.Launch.UserDataSource == nil {
+		d.notef("any user data, which only an instance would show, and %s has none", first.id)
+	}
+	d.Spec.Capacity = new(int32(len(groups)))
+	return nil
+}
+
+func (d *decoder) decodeSpotRequest(ctx context.Context, g *aws.RawGroup, in *types.Instance) (spotRequest, error) {
+	reply := fieldOf(g.SpotRequest)
+	created := conv.OrZero(take[time.Time](reply.at("CreateTime")))
+	reply.drop("SpotInstanceRequestId", "State", "Status", "Fault", "InstanceId", "Tags", "ProductDescription", "LaunchedAvailabilityZone", "LaunchedAvailabilityZoneId")
+	asked := decodeTerms(reply, reply)
+	asked.LaunchGroup = conv.OrNil(reply.at("LaunchGroup").text())
+	asked.ZoneGroup = conv.OrNil(reply.at("AvailabilityZoneGroup").text())
+	if reply.at("Type").text() != string(types.SpotInstanceTypePersistent) {
+		asked.Lifetime = spotdv1.Lifetime_LIFETIME_ONE_TIME
+		if asked.ValidUntil.AsTime().Sub(created.Add(oneTimeValidity)).Abs() < time.Minute {
+			asked.ValidUntil = nil
+		}
+	}
+	if groups := reply.at("LaunchSpecification", "SecurityGroups"); onlyDefault(conv.OrZero(peek[[]types.GroupIdentifier](groups))) {
+		groups.drop()
+	}
+	s := d.decodeLaunch(reply.at("LaunchSpecification"))
+	dropEchoes(s.launch)
+	asked.Launch = s.launch
+	settings := &spotdv1.Pool{MaxPrice: conv.OrNil(conv.TrimZeros(reply.at("SpotPrice").text()))}
+	d.noteLeft(reply, g.ID)
+
+	request := spotRequest{id: g.ID, asked: asked}
+	image, err := d.imageOf(ctx, s.launch)
+	if in != nil && err == nil {
+		if s.zones != "" {
+			s.zones = cmp.Or(conv.OrZero(conv.OrZero(in.Placement).AvailabilityZone), s.zones)
+		}
+		request.actual = proto.CloneOf(asked)
+		err = d.addFacts(ctx, request.actual.Launch, in, image)
+		settleVolumes(request.actual.Launch, image)
+	}
+	settleVolumes(asked.Launch, image)
+	request.pool = flatPool{s.instanceType, conv.Places(s.subnets, s.zones)[0], settings}
+	return request, err
+}
+
+// onlyDefault reports whether groups are what EC2 fills in for none.
+func onlyDefault(groups []types.GroupIdentifier) bool {
+	return len(groups) == 1 && conv.OrZero(groups[0].GroupName) == "default"
+}
+
+// addFacts lays over a launch what only the instance tells, or tells better.
+func (d *decoder) addFacts(ctx context.Context, l *spotdv1.Launch, in *types.Instance, image types.Image) error {
+	l.SourceDestCheck = falseOrNil(in.SourceDestCheck == nil || *in.SourceDestCheck)
+	if groups := in.SecurityGroups; len(groups) > 0 && (len(l.SecurityGroups) > 0 || !onlyDefault(groups)) {
+		l.SecurityGroups = conv.Distinct(conv.Map(groups, func(g types.GroupIdentifier) string { return conv.OrZero(g.GroupId) }))
+	}
+
+	userData, err := d.region.UserData(ctx, conv.OrZero(in.InstanceId))
+	if err != nil {
+		return err
+	}
+	d.setUserData(l, userData)
+
+	ids := conv.Map(in.BlockDeviceMappings, func(m types.InstanceBlockDeviceMapping) string { return conv.OrZero(conv.OrZero(m.Ebs).VolumeId) })
+	volumes, err := d.region.RawVolumes(ctx, ids)
+	if err != nil {
+		return err
+	}
+	var launched time.Time // the instance's own launch time moves with each restart
+	for _, m := range in.BlockDeviceMappings {
+		if conv.OrZero(m.DeviceName) == conv.OrZero(in.RootDeviceName) {
+			launched = conv.OrZero(conv.OrZero(m.Ebs).AttachTime)
+		}
+	}
+	for _, m := range in.BlockDeviceMappings {
+		device, ebs := conv.OrZero(m.DeviceName), conv.OrZero(m.Ebs)
+		facts, listed := volumes[conv.OrZero(ebs.VolumeId)]
+		inherited := aws.ImageVolume(image, device)
+		i := slices.IndexFunc(l.Volumes, func(v *spotdv1.Volume) bool { return v.GetDevice() == device })
+		switch {
+		case !listed:
+			return &cloud.Error{Class: cloud.Unavailable, Message: "EC2 does not list volume " + conv.OrZero(ebs.VolumeId) + " yet; try again in a moment"}
+		case i >= 0:
+			l.Volumes[i].DeleteOnTermination = ebs.DeleteOnTermination
+			addVolumeFacts(l.Volumes[i], facts, conv.OrZero(inherited))
+		case !launched.IsZero() && conv.OrZero(ebs.AttachTime).Sub(launched) > attachedLater:
+			d.notef("volume %s, which was attached to %s as %s after its launch", conv.OrZero(ebs.VolumeId), conv.OrZero(in.InstanceId), device)
+		default:
+			v := &spotdv1.Volume{}
+			addVolumeFacts(v, facts, conv.OrZero(inherited))
+			if device == conv.OrZero(in.RootDeviceName) {
+				v.Snapshot = nil // it is the image's, even if that is gone
+			}
+			if inherited == nil || proto.Size(v) > 0 || !conv.OrZero(ebs.DeleteOnTermination) {
+				v.Device, v.DeleteOnTermination = &device, ebs.DeleteOnTermination
+				l.Volumes = append(l.Volumes, v)
+			}
+		}
+	}
+	return nil
+}
+
+// addVolumeFacts writes in where a volume differs from what v would give.
+func addVolumeFacts(v *spotdv1.Volume, facts types.Volume, image types.EbsBlockDevice) {
+	correct := func(asked **int32, fact, otherwise *int32) {
+		if fact != nil && *fact != conv.OrZero(cmp.Or(*asked, otherwise)) {
+			*asked = fact
+		}
+	}
+	correct(&v.SizeGib, facts.Size, image.VolumeSize)
+	if facts.VolumeType != cmp.Or(conv.Word[types.VolumeType](v.Type), image.VolumeType, types.VolumeTypeGp2) {
+		v.Type = conv.FromWord[spotdv1.VolumeType](string(facts.VolumeType))
+	}
+	switch facts.VolumeType { // EC2 also reports the speed of types that cannot be given one
+	case types.VolumeTypeGp3:
+		correct(&v.Iops, facts.Iops, cmp.Or(image.Iops, new(int32(gp3IOPS))))
+		correct(&v.Throughput, facts.Throughput, cmp.Or(image.Throughput, new(int32(gp3Throughput))))
+	case types.VolumeTypeIo1, types.VolumeTypeIo2:
+		correct(&v.Iops, facts.Iops, image.Iops)
+	}
+	if conv.OrZero(facts.Encrypted) && !v.GetEncrypted() && !conv.OrZero(image.Encrypted) {
+		v.Encrypted, v.KmsKey = facts.Encrypted, cmp.Or(v.KmsKey, facts.KmsKeyId)
+	}
+	if image.SnapshotId == nil && v.Snapshot == nil {
+		v.Snapshot = conv.OrNil(conv.OrZero(facts.SnapshotId))
+	}
+}
+
+// differences returns the paths at which two messages differ. It shows no
+// values, which may be user data.
+func differences(a, b protoreflect.Message) (paths []string) {
+	fields := a.Descriptor().Fields()
+	for i := range fields.Len() {
+		f := fields.Get(i)
+		switch {
+		case sameField(a, b, f):
+		case f.Message() != nil && !f.IsList() && f.Message().ParentFile() == f.ParentFile() && a.Has(f) && b.Has(f):
+			for _, path := range differences(a.Get(f).Message(), b.Get(f).Message()) {
+				paths = append(paths, f.TextName()+"."+path)
+			}
+		default:
+			paths = append(paths, f.TextName())
+		}
+	}
+	return paths
+}

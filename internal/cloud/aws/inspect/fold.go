@@ -1,0 +1,99 @@
+package inspect
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+// A flatPool is one instance type in one place, as EC2 lists it.
+type flatPool struct {
+	instanceType string
+	place        conv.Place
+	// settings has the rest: no types, subnets or zones.
+	settings *spotdv1.Pool
+}
+
+// fold writes pools into a spec as a person would: as types x places, with what
+// all of them share at the top.
+func fold(s *spotdv1.Spec, pools []flatPool) {
+	slices.SortStableFunc(pools, func(a, b flatPool) int { return cmp.Compare(a.instanceType, b.instanceType) })
+	var byType []*spotdv1.Pool
+	for _, p := range pools {
+		entry := proto.CloneOf(p.settings)
+		entry.InstanceTypes = conv.Distinct([]string{p.instanceType})
+		entry.Subnets, entry.Zones = conv.Distinct([]string{p.place.Subnet}), conv.Distinct([]string{p.place.Zone})
+		byType = merge(byType, entry, "subnets")
+	}
+	var byZone, entries []*spotdv1.Pool
+	for _, entry := range byType {
+		byZone = merge(byZone, entry, "zones")
+	}
+	for _, entry := range byZone {
+		entries = merge(entries, entry, "instance_types")
+	}
+	if len(entries) == 0 {
+		return
+	}
+
+	if entries[0].Launch != nil {
+		s.Launch = &spotdv1.Launch{}
+		hoist(s.Launch, conv.Map(entries, (*spotdv1.Pool).GetLaunch))
+		s.Launch = conv.NonEmpty(s.Launch)
+		for _, entry := range entries {
+			entry.Launch = conv.NonEmpty(entry.Launch)
+		}
+	}
+	hoist(s, entries)
+	if len(entries) > 1 || proto.Size(entries[0]) > 0 {
+		s.Pools = entries
+	}
+}
+
+// merge adds an entry to one that differs from it only in the named list, or
+// else appends it. An empty list means "any", and so joins with nothing.
+func merge(entries []*spotdv1.Pool, entry *spotdv1.Pool, name protoreflect.Name) []*spotdv1.Pool {
+	from := entry.ProtoReflect()
+	fields := from.Descriptor().Fields()
+	list := fields.ByName(name)
+	for _, candidate := range entries {
+		to := candidate.ProtoReflect()
+		alike := to.Has(list) == from.Has(list)
+		for i := 0; alike && i < fields.Len(); i++ {
+			alike = fields.Get(i) == list || sameField(to, from, fields.Get(i))
+		}
+		if alike {
+			candidate.InstanceTypes = conv.Distinct(append(candidate.InstanceTypes, entry.InstanceTypes...))
+			candidate.Subnets = conv.Distinct(append(candidate.Subnets, entry.Subnets...))
+			candidate.Zones = conv.Distinct(append(candidate.Zones, entry.Zones...))
+			return entries
+		}
+	}
+	return append(entries, entry)
+}
+
+// hoist moves each field that all entries have alike to top, if that has one of
+// the same name.
+func hoist[M proto.Message](top proto.Message, entries []M) {
+	first := entries[0].ProtoReflect()
+	proto.Clone(entries[0]).ProtoReflect().Range(func(f protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		above := top.ProtoReflect().Descriptor().Fields().ByName(f.Name())
+		if above == nil || slices.ContainsFunc(entries, func(e M) bool { return !sameField(first, e.ProtoReflect(), f) }) {
+			return true
+		}
+		top.ProtoReflect().Set(above, value)
+		for _, e := range entries {
+			e.ProtoReflect().Clear(f)
+		}
+		return true
+	})
+}
+
+func sameField(a, b protoreflect.Message, f protoreflect.FieldDescriptor) bool {
+	return a.Has(f) == b.Has(f) && a.Get(f).Equal(b.Get(f))
+}

@@ -1,0 +1,239 @@
+// Package inspect describes existing EC2 capacity as a spec, so that spotd can adopt it.
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+// An Inspector inspects capacity in one account. It is safe for concurrent use.
+type Inspector struct {
+	account  *aws.Account
+	mu       sync.Mutex
+	carpools map[fleetScope]*fleetCarpools
+}
+
+// New returns an Inspector for an account.
+func New(account *aws.Account) *Inspector {
+	return &Inspector{account: account, carpools: map[fleetScope]*fleetCarpools{}}
+}
+
+// Inspect reads one fleet, or Spot Instance requests that differ only in their
+// pools. It changes nothing.
+func (i *Inspector) Inspect(ctx context.Context, region string, ids []string) (*cloud.Inspection, error) {
+	ids = conv.Distinct(ids)
+	kind, err := commonKind(ids)
+	if err != nil {
+		return nil, err
+	}
+	d := &decoder{Inspection: cloud.Inspection{Kind: kind}, region: i.account.Client(region)}
+	d.carpools = i.carpoolsFor(fleetScope{d.region, kind})
+	if err := d.inspect(ctx, ids); err != nil {
+		return nil, err
+	}
+	d.Unexpressed = conv.Distinct(d.Unexpressed)
+	return &d.Inspection, nil
+}
+
+// A decoder builds an Inspection.
+type decoder struct {
+	cloud.Inspection
+	region   *aws.Region
+	carpools *fleetCarpools
+	pools    []flatPool
+	// The tags that each launch specification or template gives out.
+	instanceTags, volumeTags []map[string]string
+}
+
+func (d *decoder) notef(format string, args ...any) {
+	d.Unexpressed = append(d.Unexpressed, fmt.Sprintf(format, args...))
+}
+
+func (d *decoder) noteLeft(f field, name string) {
+	d.Unexpressed = append(d.Unexpressed, f.left(name)...)
+}
+
+func (d *decoder) inspect(ctx context.Context, ids []string) error {
+	found, err := d.describe(ctx, ids)
+	if err != nil {
+		return err
+	}
+	groups := conv.Map(ids, func(id string) *aws.RawGroup { return found[id] })
+	for i, g := range groups {
+		if err := d.admit(ids[i], g); err != nil {
+			return err
+		}
+	}
+	if d.Kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
+		err = d.decodeSpotRequests(ctx, groups)
+	} else {
+		err = d.decodeFleet(ctx, groups[0])
+	}
+	if err != nil {
+		return err
+	}
+	d.Spec.Kind, d.Spec.Region = d.Kind, new(d.region.Name())
+	fold(d.Spec, d.pools)
+	d.decodeTags()
+	slices.SortFunc(d.Instances, func(a, b *cloud.Instance) int { return cmp.Compare(a.ID, b.ID) })
+	return nil
+}
+
+// fleetCarpools spare an import of many fleets a call for each.
+type fleetCarpools struct {
+	fleets  carpool[*aws.RawGroup]
+	members carpool[[]*cloud.Instance]
+}
+
+func (d *decoder) describe(ctx context.Context, ids []string) (map[string]*aws.RawGroup, error) {
+	load := func(ids []string) (map[string]*aws.RawGroup, error) {
+		return d.region.RawGroups(ctx, d.Kind, ids)
+	}
+	if d.Kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
+		return load(ids)
+	}
+	fleet, err := d.carpools.fleets.get(ctx, ids[0], load)
+	return map[string]*aws.RawGroup{ids[0]: fleet}, err
+}
+
+// membersOf returns a fleet's instances that have not ended.
+func (d *decoder) membersOf(ctx context.Context, fleet string) ([]*cloud.Instance, error) {
+	return d.carpools.members.get(ctx, fleet, func(fleets []string) (map[string][]*cloud.Instance, error) {
+		instances, err := d.region.RawMembers(ctx, d.Kind, fleets)
+		members := map[string][]*cloud.Instance{}
+		for _, in := range instances {
+			if !in.Ended() {
+				members[in.Group] = append(members[in.Group], in.Instance)
+			}
+		}
+		return members, err
+	})
+}
+
+// A fleetScope is the fleets that one call can describe together.
+type fleetScope struct {
+	region *aws.Region
+	kind   spotdv1.Kind
+}
+
+func (i *Inspector) carpoolsFor(scope fleetScope) *fleetCarpools {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.carpools[scope] == nil {
+		i.carpools[scope] = &fleetCarpools{}
+	}
+	return i.carpools[scope]
+}
+
+func commonKind(ids []string) (kind spotdv1.Kind, err error) {
+	const rule = "name one fleet (fleet-… or sfr-…), or one or more Spot Instance requests (sir-…)"
+	if len(ids) == 0 {
+		return kind, cloud.Refusef(rule)
+	}
+	for _, id := range ids {
+		if kind = cloud.KindOf(id); kind == spotdv1.Kind_KIND_UNSPECIFIED {
+			return kind, cloud.Refusef("%q is not the id of a fleet or a Spot Instance request: %s", id, rule)
+		}
+		if kind != spotdv1.Kind_KIND_SPOT_INSTANCE && len(ids) > 1 {
+			return kind, cloud.Refusef("%s cannot share a request with other objects: %s", id, rule)
+		}
+	}
+	return kind, nil
+}
+
+// admit checks that a group can be taken over together with those before it.
+func (d *decoder) admit(id string, g *aws.RawGroup) error {
+	if g == nil {
+		return &cloud.Error{Class: cloud.NotFound, Message: fmt.Sprintf("%s does not exist in %s; check the id and the region", id, d.region.Name())}
+	}
+	if conv.OrZero(g.EC2Fleet).Type == types.FleetTypeInstant {
+		return cloud.Refusef("%s is an instant fleet, which EC2 neither maintains nor modifies; create a new request in its place", id)
+	}
+	if g.Ended() {
+		return cloud.Refusef("%s is %s and launches nothing more; create a new request in its place", id, g.StateName)
+	}
+	if owner, request := g.Tags[cloud.TagOwner], g.Tags[cloud.TagRequest]; owner != "" {
+		if d.Owner != "" && (owner != d.Owner || request != d.Request) {
+			return cloud.Refusef("%s belongs to request %q of spotd %s, and others to request %q of spotd %s; adopt them apart", id, request, owner, d.Request, d.Owner)
+		}
+		d.Owner, d.Request = owner, request
+	}
+	d.Groups = append(d.Groups, g.Group)
+	return nil
+}
+
+// decodeTags keeps the tags that spotd can put on the groups and all their
+// instances without overwriting another value.
+func (d *decoder) decodeTags() {
+	tags := d.agreed("the requests", conv.Map(d.Groups, func(g *cloud.Group) map[string]string { return g.Tags }))
+	launched := d.agreed("the launch specifications", d.instanceTags)
+	others := slices.Concat(d.instanceTags, conv.Map(d.Instances, func(i *cloud.Instance) map[string]string { return i.Tags }))
+	for key, value := range launched {
+		if _, ok := tags[key]; !ok {
+			tags[key] = value
+		}
+	}
+	maps.DeleteFunc(tags, func(key, value string) bool {
+		for _, other := range others {
+			if theirs, ok := other[key]; ok && theirs != value {
+				d.notef("tag %q, which is %q in one place and %q on instances", key, value, theirs)
+				return true
+			}
+		}
+		return false
+	})
+	for key, value := range tags {
+		conv.Put(&d.Spec.Tags, key, value)
+	}
+	for key, value := range d.agreed("the volumes", d.volumeTags) {
+		if inherited, ok := tags[key]; !ok || inherited != value {
+			conv.Put(&d.Spec.VolumeTags, key, value)
+		}
+	}
+}
+
+// agreed returns the users' tags that all sets have alike, and names the others.
+func (d *decoder) agreed(what string, sets []map[string]string) map[string]string {
+	tags := map[string]string{}
+	for _, set := range sets {
+		maps.Copy(tags, set)
+	}
+	maps.DeleteFunc(tags, func(key, value string) bool {
+		if strings.HasPrefix(key, "spotd:") {
+			return true
+		}
+		for _, set := range sets {
+			if theirs, ok := set[key]; !ok || theirs != value {
+				d.notef("tag %q, which differs between %s", key, what)
+				return true
+			}
+		}
+		return false
+	})
+	return tags
+}
+
+// imageOf returns a launch's image. Of one that is gone, an instance may still
+// tell the root device.
+func (d *decoder) imageOf(ctx context.Context, l *spotdv1.Launch) (types.Image, error) {
+	images, err := d.region.RawImages(ctx, []string{l.GetImage()})
+	image, ok := images[l.GetImage()]
+	for _, instance := range d.Instances {
+		if !ok && instance.Image == l.GetImage() {
+			image.RootDeviceName = &instance.RootDevice
+		}
+	}
+	return image, err
+}

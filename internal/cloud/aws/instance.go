@@ -1,0 +1,152 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+func (r *Region) describeInstances(ctx context.Context, each func(*types.Instance), filters ...types.Filter) error {
+	in := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}
+	return pages(ctx, r.ec2.DescribeInstances, in, &in.NextToken, func(out *ec2.DescribeInstancesOutput) *string {
+		for _, reservation := range out.Reservations {
+			for i := range reservation.Instances {
+				each(&reservation.Instances[i])
+			}
+		}
+		return out.NextToken
+	})
+}
+
+// FleetOf returns the fleet that EC2's own tags name, if any.
+func FleetOf(tags []types.Tag) string {
+	return cmp.Or(tagValue(tags, tagSpotFleet), tagValue(tags, tagEC2Fleet))
+}
+
+// An interner converts instances so that they share what they have in common,
+// which is nearly everything. The zero value is ready for use.
+type interner struct {
+	mu        sync.Mutex
+	texts     map[string]string
+	tagSets   map[string]map[string]string
+	groupSets map[string][]string
+	templates map[templateVersion]*statepb.TemplateRef
+}
+
+// shared returns the value that was first made for key.
+func shared[K comparable, V any](values *map[K]V, key K, build func() V) V {
+	value, ok := (*values)[key]
+	if !ok {
+		value = build()
+		conv.Put(values, key, value)
+	}
+	return value
+}
+
+func (n *interner) instance(in *types.Instance) *cloud.Instance {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	reason := conv.OrZero(in.StateReason)
+	monitoring := conv.OrZero(in.Monitoring).State
+	out := &cloud.Instance{
+		ID:              aws.ToString(in.InstanceId),
+		Group:           n.text(FleetOf(in.Tags)),
+		State:           cloud.InstanceState(n.text(string(conv.OrZero(in.State).Name))),
+		StateReason:     n.text(cmp.Or(conv.OrZero(reason.Message), conv.OrZero(reason.Code))),
+		Cause:           causeOf(conv.OrZero(reason.Code)),
+		LaunchTime:      aws.ToTime(in.LaunchTime),
+		OnDemand:        in.InstanceLifecycle != types.InstanceLifecycleTypeSpot,
+		Zone:            n.text(conv.OrZero(conv.OrZero(in.Placement).AvailabilityZone)),
+		Subnet:          n.text(conv.OrZero(in.SubnetId)),
+		Type:            n.text(string(in.InstanceType)),
+		Image:           n.text(conv.OrZero(in.ImageId)),
+		PrivateIP:       aws.ToString(in.PrivateIpAddress),
+		PublicIP:        aws.ToString(in.PublicIpAddress),
+		IPv6:            ipv6Addresses(in),
+		Tags:            n.tagSet(in.Tags),
+		InstanceProfile: n.text(conv.OrZero(conv.OrZero(in.IamInstanceProfile).Arn)),
+		Monitoring:      monitoring == types.MonitoringStateEnabled || monitoring == types.MonitoringStatePending,
+		SourceDestCheck: in.SourceDestCheck == nil || *in.SourceDestCheck,
+	}
+	switch conv.OrZero(in.MetadataOptions).HttpTokens {
+	case types.HttpTokensStateOptional:
+		out.MetadataTokens = spotdv1.MetadataTokens_METADATA_TOKENS_OPTIONAL
+	case types.HttpTokensStateRequired:
+		out.MetadataTokens = spotdv1.MetadataTokens_METADATA_TOKENS_REQUIRED
+	}
+	groups := groupIDs(in.SecurityGroups)
+	out.SecurityGroups = shared(&n.groupSets, strings.Join(groups, ","), func() []string { return groups })
+	if t := (templateVersion{tagValue(in.Tags, tagTemplateID), tagValue(in.Tags, tagTemplateVersion)}); t.id != "" {
+		out.Template = shared(&n.templates, t, t.ref)
+	}
+	if in.RootDeviceType != types.DeviceTypeInstanceStore {
+		out.RootDevice = n.text(conv.OrZero(in.RootDeviceName))
+	}
+	for _, m := range in.BlockDeviceMappings {
+		if ebs := conv.OrZero(m.Ebs); ebs.VolumeId != nil {
+			out.Volumes = append(out.Volumes, cloud.Volume{ID: *ebs.VolumeId, Device: n.text(conv.OrZero(m.DeviceName)), DeleteOnTermination: conv.OrZero(ebs.DeleteOnTermination)})
+		}
+	}
+	return out
+}
+
+func (n *interner) volumeTags(tags []types.Tag) map[string]string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.tagSet(tags)
+}
+
+func (n *interner) text(s string) string {
+	return shared(&n.texts, s, func() string { return s })
+}
+
+func (n *interner) tagSet(tags []types.Tag) map[string]string {
+	pairs := make([]string, 0, len(tags))
+	for _, t := range tags {
+		if !isSystemTag(t) {
+			pairs = append(pairs, conv.OrZero(t.Key)+"\x00"+conv.OrZero(t.Value)) // XML cannot carry a NUL
+		}
+	}
+	slices.Sort(pairs)
+	return shared(&n.tagSets, strings.Join(pairs, "\x00"), func() map[string]string { return TagMap(tags) })
+}
+
+func groupIDs(groups []types.GroupIdentifier) []string {
+	return conv.Distinct(conv.Map(groups, func(g types.GroupIdentifier) string { return aws.ToString(g.GroupId) }))
+}
+
+func ipv6Addresses(in *types.Instance) []string {
+	addresses := []string{aws.ToString(in.Ipv6Address)}
+	for _, nic := range in.NetworkInterfaces {
+		for _, a := range nic.Ipv6Addresses {
+			addresses = append(addresses, aws.ToString(a.Ipv6Address))
+		}
+	}
+	return conv.Retype[string](conv.Distinct(addresses))
+}
+
+func causeOf(code string) cloud.Cause {
+	switch code {
+	case "":
+		return cloud.CauseUnknown
+	case "Server.SpotInstanceTermination", "Server.SpotInstanceShutdown", "Server.ScheduledStop":
+		return cloud.CauseInterruption
+	case "Client.UserInitiatedShutdown", "Client.UserInitiatedHibernate":
+		return cloud.CauseUser
+	}
+	if strings.HasPrefix(code, "Client.") || strings.HasPrefix(code, "Server.") {
+		return cloud.CauseFailure
+	}
+	return cloud.CauseUnknown
+}

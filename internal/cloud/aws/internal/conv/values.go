@@ -1,0 +1,70 @@
+// Package conv converts plain values between spotd's API and the forms that EC2
+// uses. It is shared by the adapter and by inspect, and makes no calls.
+package conv
+
+import (
+	"reflect"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// Distinct returns the sorted set of the values that are not empty.
+func Distinct(values []string) []string {
+	set := slices.Compact(slices.Sorted(slices.Values(values)))
+	return slices.DeleteFunc(set, func(v string) bool { return v == "" })
+}
+
+// Map returns nil for an empty list, which the SDK would send as an empty parameter.
+func Map[From, To any](from []From, convert func(From) To) []To {
+	to := slices.Grow([]To(nil), len(from))
+	for _, v := range from {
+		to = append(to, convert(v))
+	}
+	return to
+}
+
+// Retype converts between lists of strings and of the SDK's enums.
+func Retype[To, From ~string](from []From) []To {
+	return Map(from, func(v From) To { return To(v) })
+}
+
+// Put sets a key in a map that may still be nil.
+func Put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}
+
+// OrZero makes a part of a reply safe to read.
+func OrZero[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}
+
+// OrNil keeps an empty string or struct off the wire.
+func OrNil[T any](value T) *T {
+	if reflect.ValueOf(&value).Elem().IsZero() {
+		return nil
+	}
+	return &value
+}
+
+// Unless leaves out a value that goes without saying.
+func Unless[T comparable](value, usual T) (unset T) {
+	if value == usual {
+		return unset
+	}
+	return value
+}
+
+// NonEmpty returns nil for a message with nothing set.
+func NonEmpty[M proto.Message](m M) (none M) {
+	if proto.Size(m) == 0 {
+		return none
+	}
+	return m
+}

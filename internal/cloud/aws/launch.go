@@ -1,0 +1,118 @@
+package aws
+
+import (
+	"encoding/base64"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// launchSpecification builds what Spot Instance requests and launch templates
+// have in common. A template has no pool.
+func launchSpecification(blueprint *statepb.Blueprint, pool *statepb.Pool) *types.RequestSpotLaunchSpecification {
+	l := blueprint.GetLaunch()
+	if l == nil {
+		l = &spotdv1.Launch{}
+	}
+	s := &types.RequestSpotLaunchSpecification{
+		ImageId:            conv.OrNil(l.GetImage()),
+		InstanceType:       types.InstanceType(pool.GetInstanceType()),
+		KeyName:            conv.OrNil(l.GetKeyName()),
+		IamInstanceProfile: instanceProfile(l.GetInstanceProfile()),
+		UserData:           conv.OrNil(encodedUserData(l)),
+		EbsOptimized:       l.EbsOptimized,
+		Monitoring:         conv.OrNil(types.RunInstancesMonitoringEnabled{Enabled: l.Monitoring}),
+		Placement: conv.OrNil(types.SpotPlacement{
+			AvailabilityZone: zoneOf(pool),
+			GroupName:        conv.OrNil(l.GetPlacementGroup()),
+			Tenancy:          conv.Word[types.Tenancy](l.Tenancy),
+		}),
+	}
+	if l.RootVolume != nil {
+		s.BlockDeviceMappings = append(s.BlockDeviceMappings, blockDevice(blueprint.GetRootDevice(), l.RootVolume))
+	}
+	for _, v := range l.Volumes {
+		s.BlockDeviceMappings = append(s.BlockDeviceMappings, blockDevice(v.GetDevice(), v))
+	}
+
+	// EC2 takes the subnet and groups on an interface or beside it, never both.
+	subnet, groups := conv.OrNil(pool.GetSubnet()), conv.Retype[string](l.SecurityGroups)
+	if l.PublicIp == nil && l.GetPrivateIp() == "" && l.Ipv6AddressCount == nil {
+		s.SubnetId, s.SecurityGroupIds = subnet, groups
+		return s
+	}
+	s.NetworkInterfaces = []types.InstanceNetworkInterfaceSpecification{{
+		DeviceIndex:              new(int32(0)),
+		DeleteOnTermination:      new(true), // or each interruption could leak one
+		SubnetId:                 subnet,
+		Groups:                   groups,
+		AssociatePublicIpAddress: l.PublicIp,
+		PrivateIpAddress:         conv.OrNil(l.GetPrivateIp()),
+		Ipv6AddressCount:         l.Ipv6AddressCount,
+	}}
+	return s
+}
+
+func templateData(t *statepb.CreateTemplate) *types.RequestLaunchTemplateData {
+	data := twin[*types.RequestLaunchTemplateData](launchSpecification(t.GetBlueprint(), nil))
+	l := t.GetBlueprint().GetLaunch()
+	data.CreditSpecification = conv.OrNil(types.CreditSpecificationRequest{CpuCredits: conv.OrNil(conv.Word[string](l.GetCpuCredits()))})
+	if m := l.GetMetadata(); m != nil {
+		data.MetadataOptions = conv.OrNil(types.LaunchTemplateInstanceMetadataOptionsRequest{
+			HttpTokens:              conv.Word[types.LaunchTemplateHttpTokensState](m.Tokens),
+			HttpPutResponseHopLimit: m.HopLimit,
+			HttpEndpoint:            switchWord[types.LaunchTemplateInstanceMetadataEndpointState](m.Enabled),
+			HttpProtocolIpv6:        switchWord[types.LaunchTemplateInstanceMetadataProtocolIpv6](m.Ipv6),
+			InstanceMetadataTags:    switchWord[types.LaunchTemplateInstanceMetadataTagsState](m.InstanceTags),
+		})
+	}
+	data.TagSpecifications = twin[[]types.LaunchTemplateTagSpecificationRequest](slices.Concat(
+		tagSpecs(types.ResourceTypeInstance, t.InstanceTags),
+		tagSpecs(types.ResourceTypeVolume, t.VolumeTags),
+	))
+	return data
+}
+
+// zoneOf returns the zone to send. A subnet implies its own.
+func zoneOf(pool *statepb.Pool) *string {
+	if pool.GetSubnet() != "" {
+		return nil
+	}
+	return conv.OrNil(pool.GetZone())
+}
+
+func instanceProfile(nameOrARN string) *types.IamInstanceProfileSpecification {
+	if strings.HasPrefix(nameOrARN, "arn:") {
+		return &types.IamInstanceProfileSpecification{Arn: &nameOrARN}
+	}
+	return conv.OrNil(types.IamInstanceProfileSpecification{Name: conv.OrNil(nameOrARN)})
+}
+
+func encodedUserData(l *spotdv1.Launch) string {
+	data := l.GetUserDataBase64()
+	if data == nil {
+		data = []byte(l.GetUserData())
+	}
+	return base64.StdEncoding.EncodeToString(data)
+}
+
+func blockDevice(device string, v *spotdv1.Volume) types.BlockDeviceMapping {
+	if v.GetInstanceStore() != "" {
+		return types.BlockDeviceMapping{DeviceName: conv.OrNil(device), VirtualName: v.InstanceStore}
+	}
+	return types.BlockDeviceMapping{DeviceName: conv.OrNil(device), Ebs: &types.EbsBlockDevice{
+		VolumeSize:          v.SizeGib,
+		VolumeType:          conv.Word[types.VolumeType](v.Type),
+		Iops:                v.Iops,
+		Throughput:          v.Throughput,
+		Encrypted:           v.Encrypted,
+		KmsKeyId:            conv.OrNil(v.GetKmsKey()),
+		SnapshotId:          conv.OrNil(v.GetSnapshot()),
+		DeleteOnTermination: new(v.DeleteOnTermination == nil || *v.DeleteOnTermination),
+	}}
+}

@@ -1,0 +1,192 @@
+package aws
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"golang.org/x/time/rate"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+// A quota is one of AWS's token buckets.
+type quota struct {
+	burst, refill float64
+}
+
+const (
+	// Calls reach EC2 closer together than they left, and its clock is not ours,
+	// so our buckets are a little smaller and slower.
+	burstShare  = 0.9
+	refillShare = 0.97
+	// pollShare is the part of a refill rate that polling may use.
+	pollShare = 0.25
+	// followShare is the part of a bucket that reads of changing requests may use.
+	followShare = 0.5
+	// probeRest is how long after a throttle an action keeps to its bucket.
+	probeRest = 10 * time.Minute
+
+	// terminatedInstances is the bucket that takes a token for each instance.
+	terminatedInstances = "TerminateInstances/instance"
+)
+
+// quotas has the actions whose buckets are not their category's default.
+var quotas = map[string]quota{
+	"DescribeSpotFleetRequests":       {50, 3},
+	"DescribeSpotFleetRequestHistory": {100, 5},
+	"CreateLaunchTemplateVersion":     {100, 5},
+	"TerminateInstances":              {100, 5},
+	terminatedInstances:               {1000, 20},
+	"CreateTags":                      {100, 10},
+	"DeleteTags":                      {100, 10},
+	"DescribeTargetGroups":            {40, 10},
+	"DescribeTargetHealth":            {40, 10},
+	"RegisterTargets":                 {20, 4},
+	"DeregisterTargets":               {20, 4},
+	"ReceiveMessage":                  {1000, 1000},
+	"DeleteMessageBatch":              {1000, 1000},
+}
+
+func quotaOf(action string) quota {
+	if q, ok := quotas[action]; ok {
+		return q
+	}
+	if isRead(action) {
+		return quota{100, 20}
+	}
+	return quota{50, 5}
+}
+
+// isHistory reports whether an action costs a call for each fleet. These never
+// wait for their bucket, which alone keeps them to polling's share.
+func isHistory(action string) bool {
+	return action == "DescribeFleetHistory" || action == "DescribeSpotFleetRequestHistory"
+}
+
+// A limiter has a token bucket for each action. The zero value is ready for use.
+type limiter struct {
+	mu        sync.Mutex
+	buckets   map[string]*bucket
+	restUntil map[string]time.Time
+}
+
+// A bucket is spotd's copy of one of EC2's. The account's own may have been
+// raised, so while a bucket for writing is empty, one call at a time goes past
+// it as a probe, until EC2 throttles the action.
+type bucket struct {
+	*rate.Limiter
+	// Each of these is held by one call at a time: the first in line, and the probe.
+	first, probe chan struct{}
+	throttled    atomic.Pointer[time.Time]
+}
+
+func (l *limiter) bucket(action string) *bucket {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return shared(&l.buckets, action, func() *bucket {
+		q, share := quotaOf(action), refillShare
+		if isHistory(action) {
+			share = pollShare
+		}
+		return &bucket{
+			Limiter: rate.NewLimiter(rate.Limit(q.refill*share), int(q.burst*burstShare)),
+			first:   make(chan struct{}, 1),
+			probe:   make(chan struct{}, 1),
+		}
+	})
+}
+
+// admit waits until a call may be sent, or says why it may not. Once it has
+// been sent and any throttle noted, the caller must call done.
+func (l *limiter) admit(ctx context.Context, action string, params any) (done func(), _ *cloud.Error) {
+	b := l.bucket(action)
+	switch {
+	case isOptional(ctx) && l.resting(action), isHistory(action) && !b.Allow():
+		return nil, &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeSkipped, Message: "left for a later read"}
+	case isHistory(action):
+		return func() {}, nil
+	}
+	price := map[*bucket]int{b: 1}
+	if in, ok := params.(*ec2.TerminateInstancesInput); ok {
+		price[l.bucket(terminatedInstances)] = len(in.InstanceIds)
+	}
+	if done = b.await(ctx, price, !isRead(action)); done == nil {
+		return nil, &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeCanceled, Message: "the call was given up while it waited for its turn"}
+	}
+	return done, nil
+}
+
+// await waits in line until the price is paid or the call is the probe. It returns nil if ctx ends first.
+func (b *bucket) await(ctx context.Context, price map[*bucket]int, isWrite bool) (done func()) {
+	select {
+	case b.first <- struct{}{}:
+		defer func() { <-b.first }()
+	case <-ctx.Done():
+		return nil
+	}
+	for ctx.Err() == nil {
+		wait := pay(price)
+		if wait == 0 {
+			return func() {}
+		}
+		var probe chan struct{}
+		if isWrite && b.mayProbe() {
+			probe = b.probe
+		}
+		select {
+		case probe <- struct{}{}:
+			if b.mayProbe() { // The last probe may just have found the limit.
+				return func() { <-probe }
+			}
+			<-probe
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// pay takes the tokens if every bucket has them, or else says how long that will be.
+func pay(price map[*bucket]int) (wait time.Duration) {
+	now := time.Now()
+	for b, tokens := range price {
+		wait = max(wait, seconds((float64(min(tokens, b.Burst()))-b.TokensAt(now))/float64(b.Limit())))
+	}
+	if wait == 0 {
+		for b, tokens := range price {
+			b.ReserveN(now, min(tokens, b.Burst()))
+		}
+	}
+	return wait
+}
+
+func seconds(n float64) time.Duration { return time.Duration(n * float64(time.Second)) }
+
+func (b *bucket) mayProbe() bool {
+	at := b.throttled.Load()
+	return at == nil || time.Since(*at) >= probeRest
+}
+
+// noteThrottle stops probes, and takes the bucket just below empty, so that it is behind EC2's again.
+func (l *limiter) noteThrottle(action string) {
+	b, now := l.bucket(action), time.Now()
+	b.throttled.Store(&now)
+	b.ReserveN(now, min(max(0, int(b.TokensAt(now)+1)), b.Burst()))
+}
+
+// restOptional keeps an action that hangs from slowing every read.
+func (l *limiter) restOptional(action string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	conv.Put(&l.restUntil, action, time.Now().Add(optionalRest))
+}
+
+func (l *limiter) resting(action string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return time.Now().Before(l.restUntil[action])
+}

@@ -1,0 +1,362 @@
+package aws
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+const (
+	ssmPrefix       = "ssm:"
+	maxParameters   = 10
+	maxTargetGroups = 20
+)
+
+// known has a region's caches.
+type known struct {
+	images                       cache[types.Image]
+	subnets                      cache[spec.Subnet]
+	zones                        cache[map[string]bool] // by region
+	defaultVPC                   cache[string]          // by region
+	securityGroups, targetGroups cache[string]
+	keyNames, placementGroups    cache[bool]
+	snapshots                    cache[int32]
+	instanceTypes                cache[types.InstanceTypeInfo]
+	offerings                    cache[[]string]
+	templates                    cache[spec.Template] // by id and number
+	templateIDs                  cache[string]
+	prices                       cache[map[cloud.PoolKey]float64]
+}
+
+// Lookup asks EC2 about what specs name. What exists is remembered for a while;
+// what does not, and what an alias stands for, is asked afresh every time.
+func (r *Region) Lookup(ctx context.Context, needs spec.Needs) (*spec.Catalog, error) {
+	c := &spec.Catalog{}
+	var err error
+	if c.Templates, err = r.templates(ctx, needs.Templates); err != nil {
+		return nil, plain(err)
+	}
+	for _, t := range c.Templates {
+		needs.Images = append(slices.Clip(needs.Images), t.Image)
+		needs.InstanceTypes = append(slices.Clip(needs.InstanceTypes), t.InstanceType)
+		needs.Subnets = append(slices.Clip(needs.Subnets), t.Subnet)
+		needs.PlacementGroups = append(slices.Clip(needs.PlacementGroups), t.PlacementGroup)
+		needs.SecurityGroups = slices.Concat(needs.SecurityGroups, t.SecurityGroups)
+	}
+	err = together(
+		func() (err error) { c.Images, err = r.catalogImages(ctx, needs.Images); return },
+		func() (err error) { c.InstanceTypes, err = r.catalogTypes(ctx, needs.InstanceTypes); return },
+		func() (err error) { c.Subnets, err = r.subnets(ctx, needs.Subnets); return },
+		func() (err error) { c.Zones, err = r.zones(ctx, needs.Zones); return },
+		func() (err error) { c.DefaultVPC, err = r.defaultVPC(ctx); return },
+		func() (err error) { c.SecurityGroups, err = r.securityGroups(ctx, needs.SecurityGroups); return },
+		func() (err error) { c.KeyNames, err = r.keyNames(ctx, needs.KeyNames); return },
+		func() (err error) { c.PlacementGroups, err = r.placementGroups(ctx, needs.PlacementGroups); return },
+		func() (err error) { c.Snapshots, err = r.snapshots(ctx, needs.Snapshots); return },
+		func() (err error) { c.TargetGroups, err = r.targetGroups(ctx, needs.TargetGroups); return },
+	)
+	if err != nil {
+		return nil, plain(err)
+	}
+	return c, nil
+}
+
+// lookup is collect behind a cache.
+func lookup[V any](ctx context.Context, c *cache[V], ttl time.Duration, ids []string, describe func(ids []string, found func(string, V)) error) (map[string]V, error) {
+	return c.get(ctx, ttl, ids, func(missing []string) (map[string]V, error) { return collect(missing, maxIDs, describe) })
+}
+
+func (r *Region) templates(ctx context.Context, names []spec.TemplateName) (map[spec.TemplateName]spec.Template, error) {
+	var mu sync.Mutex
+	templates := map[spec.TemplateName]spec.Template{}
+	wanted := map[spec.TemplateName]bool{}
+	for _, name := range names {
+		wanted[name] = true
+	}
+	return templates, forEach(slices.Collect(maps.Keys(wanted)), func(name spec.TemplateName) error {
+		key := name.ID + " " + name.Version
+		load := func([]string) (map[string]spec.Template, error) {
+			v, err := r.RawTemplateVersion(ctx, name)
+			if v == nil {
+				return nil, err
+			}
+			return map[string]spec.Template{key: catalogTemplate(v)}, err
+		}
+		// Only an id and a number always mean the same version.
+		store := &r.known.templates
+		if name.ID == "" || name.Version == "" || strings.HasPrefix(name.Version, "$") {
+			store = new(cache[spec.Template])
+		}
+		found, err := store.get(ctx, briefly, []string{key}, load)
+		if t, ok := found[key]; ok {
+			mu.Lock()
+			defer mu.Unlock()
+			templates[name] = t
+		}
+		return err
+	})
+}
+
+func catalogTemplate(v *types.LaunchTemplateVersion) spec.Template {
+	data := conv.OrZero(v.LaunchTemplateData)
+	t := spec.Template{
+		Ref:            &statepb.TemplateRef{Id: aws.ToString(v.LaunchTemplateId), Version: aws.ToInt64(v.VersionNumber)},
+		Image:          aws.ToString(data.ImageId),
+		InstanceType:   string(data.InstanceType),
+		Zone:           aws.ToString(conv.OrZero(data.Placement).AvailabilityZone),
+		PlacementGroup: aws.ToString(conv.OrZero(data.Placement).GroupName),
+		SecurityGroups: data.SecurityGroupIds,
+		MarketOptions:  conv.OrNil(conv.OrZero(data.InstanceMarketOptions)) != nil,
+	}
+	for _, nic := range data.NetworkInterfaces {
+		t.SecurityGroups = append(t.SecurityGroups, nic.Groups...)
+		if aws.ToInt32(nic.DeviceIndex) == 0 && aws.ToInt32(nic.NetworkCardIndex) == 0 {
+			t.Subnet = aws.ToString(nic.SubnetId)
+		}
+	}
+	t.SecurityGroups = conv.Distinct(t.SecurityGroups)
+	return t
+}
+
+func (r *Region) catalogImages(ctx context.Context, names []string) (map[string]spec.Image, error) {
+	var parameters []string
+	ids := map[string]string{} // by name
+	for _, name := range names {
+		if parameter, ok := strings.CutPrefix(name, ssmPrefix); ok {
+			parameters = append(parameters, parameter)
+		} else {
+			ids[name] = name
+		}
+	}
+	values, err := collect(parameters, maxParameters, func(names []string, found func(string, string)) error {
+		out, err := r.ssm.GetParameters(ctx, &ssm.GetParametersInput{Names: names})
+		for _, p := range conv.OrZero(out).Parameters {
+			// A parameter that holds no image may hold a secret, which must go nowhere.
+			if value := aws.ToString(p.Value); strings.HasPrefix(value, "ami-") {
+				found(ssmPrefix+aws.ToString(p.Name)+aws.ToString(p.Selector), value)
+				found(ssmPrefix+aws.ToString(p.ARN)+aws.ToString(p.Selector), value)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, parameter := range parameters {
+		id := values[ssmPrefix+parameter]
+		ids[ssmPrefix+parameter], ids[id] = id, id
+	}
+	found, err := r.RawImages(ctx, slices.Collect(maps.Values(ids)))
+	images := map[string]spec.Image{}
+	for name, id := range ids {
+		if image, ok := found[id]; ok {
+			root := aws.ToString(image.RootDeviceName)
+			images[name] = spec.Image{
+				ID:            id,
+				Architecture:  string(image.Architecture),
+				RootDevice:    root,
+				RootSizeGiB:   aws.ToInt32(conv.OrZero(ImageVolume(image, root)).VolumeSize),
+				InstanceStore: image.RootDeviceType == types.DeviceTypeInstanceStore,
+			}
+		}
+	}
+	return images, err
+}
+
+// RawImages describes images, from a cache.
+func (r *Region) RawImages(ctx context.Context, ids []string) (map[string]types.Image, error) {
+	return lookup(ctx, &r.known.images, briefly, ids, func(ids []string, found func(string, types.Image)) error {
+		in := &ec2.DescribeImagesInput{ImageIds: ids}
+		return pages(ctx, r.ec2.DescribeImages, in, &in.NextToken, func(out *ec2.DescribeImagesOutput) *string {
+			for _, image := range out.Images {
+				if image.State != types.ImageStateDeregistered {
+					found(aws.ToString(image.ImageId), image)
+				}
+			}
+			return out.NextToken
+		})
+	})
+}
+
+// ImageVolume returns nil if the image has no EBS volume of that name.
+func ImageVolume(image types.Image, device string) *types.EbsBlockDevice {
+	for _, m := range image.BlockDeviceMappings {
+		if aws.ToString(m.DeviceName) == device {
+			return m.Ebs
+		}
+	}
+	return nil
+}
+
+func (r *Region) catalogTypes(ctx context.Context, names []string) (map[string]spec.InstanceType, error) {
+	var (
+		infos map[string]types.InstanceTypeInfo
+		zones map[string][]string
+	)
+	err := together(
+		func() (err error) { infos, err = r.instanceTypes(ctx, names); return },
+		func() (err error) { zones, err = r.offerings(ctx, names); return },
+	)
+	catalog := map[string]spec.InstanceType{}
+	for name, info := range infos {
+		t := spec.InstanceType{
+			Architectures: conv.Retype[string](conv.OrZero(info.ProcessorInfo).SupportedArchitectures),
+			Burstable:     aws.ToBool(info.BurstablePerformanceSupported),
+			Zones:         conv.Distinct(zones[name]),
+		}
+		t.VCPUs, t.MemoryMiB = sizeOf(info)
+		catalog[name] = t
+	}
+	return catalog, err
+}
+
+func sizeOf(info types.InstanceTypeInfo) (vcpus int32, memoryMiB int64) {
+	return aws.ToInt32(conv.OrZero(info.VCpuInfo).DefaultVCpus), aws.ToInt64(conv.OrZero(info.MemoryInfo).SizeInMiB)
+}
+
+func (r *Region) instanceTypes(ctx context.Context, names []string) (map[string]types.InstanceTypeInfo, error) {
+	return lookup(ctx, &r.known.instanceTypes, daily, names, func(names []string, found func(string, types.InstanceTypeInfo)) error {
+		in := &ec2.DescribeInstanceTypesInput{InstanceTypes: conv.Retype[types.InstanceType](names)}
+		return pages(ctx, r.ec2.DescribeInstanceTypes, in, &in.NextToken, func(out *ec2.DescribeInstanceTypesOutput) *string {
+			for _, info := range out.InstanceTypes {
+				found(string(info.InstanceType), info)
+			}
+			return out.NextToken
+		})
+	})
+}
+
+func (r *Region) offerings(ctx context.Context, names []string) (map[string][]string, error) {
+	return lookup(ctx, &r.known.offerings, briefly, names, func(names []string, found func(string, []string)) error {
+		zones := map[string][]string{}
+		in := &ec2.DescribeInstanceTypeOfferingsInput{LocationType: types.LocationTypeAvailabilityZone, Filters: []types.Filter{filter("instance-type", names...)}}
+		return pages(ctx, r.ec2.DescribeInstanceTypeOfferings, in, &in.NextToken, func(out *ec2.DescribeInstanceTypeOfferingsOutput) *string {
+			for _, o := range out.InstanceTypeOfferings {
+				name := string(o.InstanceType)
+				zones[name] = append(zones[name], aws.ToString(o.Location))
+				found(name, zones[name])
+			}
+			return out.NextToken
+		})
+	})
+}
+
+func (r *Region) subnets(ctx context.Context, ids []string) (map[string]spec.Subnet, error) {
+	return lookup(ctx, &r.known.subnets, briefly, ids, func(ids []string, found func(string, spec.Subnet)) error {
+		in := &ec2.DescribeSubnetsInput{SubnetIds: ids}
+		return pages(ctx, r.ec2.DescribeSubnets, in, &in.NextToken, func(out *ec2.DescribeSubnetsOutput) *string {
+			for _, s := range out.Subnets {
+				found(aws.ToString(s.SubnetId), spec.Subnet{Zone: aws.ToString(s.AvailabilityZone), VPC: aws.ToString(s.VpcId)})
+			}
+			return out.NextToken
+		})
+	})
+}
+
+// zones returns all of the region's, read afresh unless it knows the wanted ones.
+func (r *Region) zones(ctx context.Context, wanted []string) (map[string]bool, error) {
+	fresh := false
+	for {
+		found, err := lookup(ctx, &r.known.zones, daily, []string{r.name}, func(_ []string, found func(string, map[string]bool)) error {
+			out, err := r.ec2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{})
+			zones := map[string]bool{}
+			for _, z := range conv.OrZero(out).AvailabilityZones {
+				zones[aws.ToString(z.ZoneName)] = true
+			}
+			found(r.name, zones)
+			fresh = true
+			return err
+		})
+		zones := found[r.name]
+		if err != nil || fresh || !slices.ContainsFunc(wanted, func(zone string) bool { return !zones[zone] }) {
+			return zones, err
+		}
+		r.known.zones.clear()
+	}
+}
+
+func (r *Region) defaultVPC(ctx context.Context) (string, error) {
+	found, err := lookup(ctx, &r.known.defaultVPC, briefly, []string{r.name}, func(_ []string, found func(string, string)) error {
+		in := &ec2.DescribeVpcsInput{Filters: []types.Filter{filter("is-default", "true")}}
+		return pages(ctx, r.ec2.DescribeVpcs, in, &in.NextToken, func(out *ec2.DescribeVpcsOutput) *string {
+			for _, vpc := range out.Vpcs {
+				found(r.name, aws.ToString(vpc.VpcId))
+			}
+			return out.NextToken
+		})
+	})
+	return found[r.name], err
+}
+
+func (r *Region) securityGroups(ctx context.Context, ids []string) (map[string]string, error) {
+	return lookup(ctx, &r.known.securityGroups, briefly, ids, func(ids []string, found func(string, string)) error {
+		in := &ec2.DescribeSecurityGroupsInput{GroupIds: ids}
+		return pages(ctx, r.ec2.DescribeSecurityGroups, in, &in.NextToken, func(out *ec2.DescribeSecurityGroupsOutput) *string {
+			for _, g := range out.SecurityGroups {
+				found(aws.ToString(g.GroupId), aws.ToString(g.VpcId))
+			}
+			return out.NextToken
+		})
+	})
+}
+
+func (r *Region) keyNames(ctx context.Context, names []string) (map[string]bool, error) {
+	return lookup(ctx, &r.known.keyNames, briefly, names, func(names []string, found func(string, bool)) error {
+		out, err := r.ec2.DescribeKeyPairs(ctx, &ec2.DescribeKeyPairsInput{KeyNames: names})
+		for _, key := range conv.OrZero(out).KeyPairs {
+			found(aws.ToString(key.KeyName), true)
+		}
+		return err
+	})
+}
+
+func (r *Region) placementGroups(ctx context.Context, names []string) (map[string]bool, error) {
+	return lookup(ctx, &r.known.placementGroups, briefly, names, func(names []string, found func(string, bool)) error {
+		out, err := r.ec2.DescribePlacementGroups(ctx, &ec2.DescribePlacementGroupsInput{GroupNames: names})
+		for _, g := range conv.OrZero(out).PlacementGroups {
+			found(aws.ToString(g.GroupName), true)
+		}
+		return err
+	})
+}
+
+func (r *Region) snapshots(ctx context.Context, ids []string) (map[string]int32, error) {
+	return lookup(ctx, &r.known.snapshots, briefly, ids, func(ids []string, found func(string, int32)) error {
+		in := &ec2.DescribeSnapshotsInput{SnapshotIds: ids}
+		return pages(ctx, r.ec2.DescribeSnapshots, in, &in.NextToken, func(out *ec2.DescribeSnapshotsOutput) *string {
+			for _, s := range out.Snapshots {
+				found(aws.ToString(s.SnapshotId), aws.ToInt32(s.VolumeSize))
+			}
+			return out.NextToken
+		})
+	})
+}
+
+func (r *Region) targetGroups(ctx context.Context, arns []string) (map[string]string, error) {
+	return r.known.targetGroups.get(ctx, briefly, arns, func(missing []string) (map[string]string, error) {
+		return collect(missing, maxTargetGroups, func(arns []string, found func(string, string)) error {
+			out, err := r.elb.DescribeTargetGroups(ctx, &elb.DescribeTargetGroupsInput{TargetGroupArns: arns})
+			if e := asError(err); e != nil && e.Code == "ValidationError" { // ELB's word for a malformed ARN
+				e.Class = cloud.NotFound
+			}
+			for _, g := range conv.OrZero(out).TargetGroups {
+				found(aws.ToString(g.TargetGroupArn), aws.ToString(g.VpcId))
+			}
+			return err
+		})
+	})
+}

@@ -1,0 +1,139 @@
+package aws
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+const alias = "ssm:/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-arm64"
+
+func TestLookupFindsWhatExistsBesideWhatDoesNot(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		const vpc, snapshot = "vpc-00000000000000001", "snap-00000000000000001"
+		template := r.intents(simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template
+		latest := spec.TemplateName{Name: "spotd-token-1", Version: "$Latest"}
+		c := must(r.Lookup(t.Context(), spec.Needs{
+			Images:          []string{alias, "ssm:/none", "ami-0fffffffffffffff0", "junk"},
+			Subnets:         []string{subnetB, "subnet-0fffffffffffffff0"},
+			Zones:           []string{"us-east-1z"},
+			SecurityGroups:  []string{demoGroup, "sg-0fffffffffffffff0"},
+			KeyNames:        []string{"demo", "*"},
+			PlacementGroups: []string{"demo", "none"},
+			Snapshots:       []string{snapshot, "snap-0fffffffffffffff0"},
+			InstanceTypes:   []string{"t3.medium", "m5.*", "m99.large"},
+			TargetGroups:    []string{targetARN, "junk"},
+			Templates:       []spec.TemplateName{latest, {Name: "none"}, {ID: template.Id, Version: "9"}},
+		}))
+		arm := spec.Image{ID: armImage, Architecture: "arm64", RootDevice: "/dev/xvda", RootSizeGiB: 8}
+		zones := []string{"us-east-1a", "us-east-1b", "us-east-1c"}
+		same(t, "catalog", c, &spec.Catalog{
+			Images:          map[string]spec.Image{alias: arm, armImage: arm, image: {ID: image, Architecture: "x86_64", RootDevice: "/dev/xvda", RootSizeGiB: 8}},
+			Subnets:         map[string]spec.Subnet{subnetB: {Zone: "us-east-1b", VPC: vpc}},
+			Zones:           map[string]bool{zones[0]: true, zones[1]: true, zones[2]: true},
+			DefaultVPC:      vpc,
+			SecurityGroups:  map[string]string{demoGroup: vpc},
+			KeyNames:        map[string]bool{"demo": true},
+			PlacementGroups: map[string]bool{"demo": true},
+			Snapshots:       map[string]int32{snapshot: 20},
+			InstanceTypes:   map[string]spec.InstanceType{"t3.medium": {Architectures: []string{"x86_64"}, VCPUs: 2, MemoryMiB: 4096, Burstable: true, Zones: zones}},
+			TargetGroups:    map[string]string{targetARN: vpc},
+			Templates:       map[spec.TemplateName]spec.Template{latest: {Ref: &statepb.TemplateRef{Id: template.Id, Version: 1}, Image: image}},
+		})
+	})
+}
+
+func TestLookupCachesNoAbsenceOrAlias(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		template := r.intents(simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template.Id
+		for _, tc := range []struct {
+			needs spec.Needs
+			again []string
+		}{
+			{spec.Needs{Images: []string{image}, Subnets: []string{subnetB}, Templates: []spec.TemplateName{{ID: template, Version: "1"}}}, nil},
+			{spec.Needs{Images: []string{alias}}, []string{"GetParameters"}},
+			{spec.Needs{Templates: []spec.TemplateName{{ID: template}}}, []string{"DescribeLaunchTemplateVersions"}},
+			{spec.Needs{KeyNames: []string{"none"}, Zones: []string{"us-east-1z"}}, []string{"DescribeAvailabilityZones", "DescribeKeyPairs"}},
+		} {
+			must(r.Lookup(t.Context(), tc.needs))
+			same(t, "calls of a repeat", r.actions(func() { must(r.Lookup(t.Context(), tc.needs)) }), tc.again)
+		}
+
+		needs := spec.Needs{Subnets: []string{subnetC}}
+		r.sim.AddFault(ec2sim.Fault{Code: "UnauthorizedOperation", Status: 403, Count: 1})
+		_, err := r.Lookup(t.Context(), needs)
+		_ = failure(t, err, cloud.Permission)
+		same(t, "calls of many at once", r.actions(func() {
+			var all sync.WaitGroup
+			for range 20 {
+				all.Go(func() { must(r.Lookup(t.Context(), needs)) })
+			}
+			all.Wait()
+		}), []string{"DescribeSubnets"})
+	})
+}
+
+func TestPrices(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		names := []string{"m5.large", "c5.large"}
+		current := must(r.SpotPrices(t.Context(), names))
+		same(t, "pools", len(current), 6)
+		same(t, "calls of a repeat", r.actions(func() { must(r.SpotPrices(t.Context(), names)) }), nil)
+
+		latest := map[cloud.PoolKey]float64{}
+		for _, h := range must(r.PriceHistory(t.Context(), names, time.Now().Add(-48*time.Hour))) {
+			latest[cloud.PoolKey{Type: h.InstanceType, Zone: h.Zone}] = h.Prices[len(h.Prices)-1].Hourly
+		}
+		same(t, "the last prices of the history", latest, current)
+	})
+}
+
+func TestNotices(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		_ = failure(t, r.account.Notices(t.Context(), "spotd-events", nil), cloud.Refused)
+
+		client := sqs.NewFromConfig(r.config)
+		url := must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new("spotd-events")})).QueueUrl
+		for _, junk := range []string{"junk", "{}", `{"source": "aws.ec2", "detail-type": "EC2 Instance Rebalance Recommendation", "detail": 7}`} {
+			must(client.SendMessage(t.Context(), &sqs.SendMessageInput{QueueUrl: url, MessageBody: &junk}))
+		}
+		r.launch(simple(spotInstance, 1))
+		id := r.live()[0]
+		r.sim.AddFault(ec2sim.Fault{Action: "ReceiveMessage", Status: 500, Count: 2 * maxAttempts})
+
+		ctx, stop := context.WithCancel(t.Context())
+		kinds := map[cloud.NoticeKind]int{}
+		done := make(chan error)
+		go func() {
+			done <- r.account.Notices(ctx, *url, func(notices []cloud.Notice) {
+				for _, n := range notices {
+					same(t, "subject", []string{n.Region, n.InstanceID}, []string{"us-east-1", id})
+					kinds[n.Kind]++
+				}
+			})
+		}()
+		time.Sleep(time.Minute)
+		ok(t, r.sim.Rebalance(id))
+		ok(t, r.sim.Interrupt(id, time.Hour))
+		time.Sleep(2 * time.Minute)
+		synctest.Wait()
+		stop()
+		ok(t, <-done)
+
+		same(t, "kinds", slices.Sorted(maps.Keys(kinds)), []cloud.NoticeKind{cloud.NoticeStateChange, cloud.NoticeInterruption, cloud.NoticeRebalance})
+		same(t, "warnings", kinds[cloud.NoticeInterruption], 1)
+		time.Sleep(time.Minute)
+		same(t, "messages left", len(must(client.ReceiveMessage(t.Context(), &sqs.ReceiveMessageInput{QueueUrl: url})).Messages), 0)
+	})
+}

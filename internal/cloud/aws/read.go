@@ -1,0 +1,222 @@
+package aws
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+func (r *Region) Read(ctx context.Context, queries []cloud.Query) []cloud.Observation {
+	observations, _ := r.read(ctx, queries)
+	return observations
+}
+
+func (r *Region) read(ctx context.Context, queries []cloud.Query) ([]cloud.Observation, *tally) {
+	var refs []cloud.GroupRef
+	for _, q := range queries {
+		refs = append(refs, q.Groups...)
+	}
+	s := &sweep{
+		region: r, queries: queries, at: time.Now(), ids: byKind(refs),
+		groups: map[string]*group{}, instances: map[string]*cloud.Instance{}, failed: map[string]*cloud.Error{},
+	}
+	var cost tally
+	counted := cost.counting(ctx)
+
+	var warnings sync.WaitGroup
+	warnings.Go(func() { s.readWarnings(counted) })
+	s.readGroups(counted)
+	s.readInstances(counted)
+	observations := s.observations()
+	s.addDetails(ctx, counted, observations)
+	warnings.Wait()
+	s.markWarned()
+
+	r.pace.record(&cost)
+	return observations, &cost
+}
+
+// A sweep is one Read under way.
+type sweep struct {
+	region   *Region
+	queries  []cloud.Query
+	at       time.Time
+	ids      map[spotdv1.Kind][]string
+	interner interner
+	warned   []string // members of any fleet in the region
+
+	mu        sync.Mutex // guards the maps while calls run
+	groups    map[string]*group
+	instances map[string]*cloud.Instance
+	failed    map[string]*cloud.Error // by the id of a group or an instance
+}
+
+// fleetTags has the tag by which EC2 marks the members of each kind of fleet.
+var fleetTags = map[spotdv1.Kind]string{
+	spotdv1.Kind_KIND_EC2_FLEET:  tagEC2Fleet,
+	spotdv1.Kind_KIND_SPOT_FLEET: tagSpotFleet,
+}
+
+func (s *sweep) fail(ids []string, err error) {
+	if e := asError(err); e != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, id := range ids {
+			s.failed[id] = e
+		}
+	}
+}
+
+func (s *sweep) readGroups(ctx context.Context) {
+	var kinds sync.WaitGroup
+	for kind, ids := range s.ids {
+		kinds.Go(func() {
+			groups, err := s.region.readGroups(ctx, kind, ids)
+			s.fail(ids, err)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			maps.Copy(s.groups, groups)
+		})
+	}
+	kinds.Wait()
+}
+
+// A selection is the instances that match any of a filter's values.
+type selection struct {
+	filter string
+	values []string
+}
+
+func selections(filter string, values []string) (chunks []selection) {
+	for chunk := range slices.Chunk(conv.Distinct(values), maxFilterValues) {
+		chunks = append(chunks, selection{filter, chunk})
+	}
+	return chunks
+}
+
+// readInstances reads fleets' members first: most instances that the queries
+// name are among them, and need no call of their own.
+func (s *sweep) readInstances(ctx context.Context) {
+	var members []selection
+	for kind, tag := range fleetTags {
+		readable := slices.DeleteFunc(slices.Clone(s.ids[kind]), func(id string) bool { return s.failed[id] != nil })
+		members = append(members, selections("tag:"+tag, readable)...)
+	}
+	s.readSelections(ctx, members)
+
+	var rest []string
+	for _, q := range s.queries {
+		if s.failure(q) != nil {
+			continue
+		}
+		for _, ref := range s.named(q) {
+			if s.instances[ref.ID] == nil {
+				rest = append(rest, ref.ID)
+			}
+		}
+	}
+	s.readSelections(ctx, selections("instance-id", rest))
+}
+
+func (s *sweep) readSelections(ctx context.Context, all []selection) {
+	_ = forEach(all, func(sel selection) error {
+		s.fail(sel.values, s.region.describeInstances(ctx, func(in *types.Instance) {
+			instance := s.interner.instance(in)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.instances[instance.ID] = instance
+		}, filter(sel.filter, sel.values...)))
+		return nil // a failure spoils only the queries that it concerns
+	})
+}
+
+// named returns the instances that a query or its Spot Instance requests name.
+func (s *sweep) named(q cloud.Query) []cloud.InstanceRef {
+	refs := slices.Clip(q.Instances)
+	for _, ref := range q.Groups {
+		if g := s.groups[ref.ID]; g != nil && g.InstanceID != "" {
+			refs = append(refs, cloud.InstanceRef{ID: g.InstanceID, Group: g.ID})
+		}
+	}
+	return refs
+}
+
+func (s *sweep) failure(q cloud.Query) *cloud.Error {
+	if len(s.failed) == 0 {
+		return nil
+	}
+	for _, ref := range q.Groups {
+		if e := s.failed[ref.ID]; e != nil {
+			return e
+		}
+	}
+	for _, ref := range s.named(q) {
+		if e := s.failed[ref.ID]; e != nil {
+			return e
+		}
+	}
+	return nil
+}
+
+func (s *sweep) observations() []cloud.Observation {
+	members := map[string][]*cloud.Instance{}
+	for _, instance := range s.instances {
+		members[instance.Group] = append(members[instance.Group], instance)
+	}
+	return conv.Map(s.queries, func(q cloud.Query) cloud.Observation {
+		if e := s.failure(q); e != nil {
+			return cloud.Observation{At: s.at, Err: e}
+		}
+		o := cloud.Observation{At: s.at, Groups: map[string]*cloud.Group{}, Instances: make(map[string]*cloud.Instance, len(q.Instances))}
+		for _, ref := range q.Groups {
+			if g := s.groups[ref.ID]; g != nil {
+				o.Groups[ref.ID] = g.Group
+			}
+			for _, instance := range members[ref.ID] {
+				o.Instances[instance.ID] = instance
+			}
+		}
+		for _, ref := range s.named(q) {
+			if instance := s.instances[ref.ID]; instance != nil {
+				if instance.Group == "" {
+					instance.Group = ref.Group
+				}
+				o.Instances[ref.ID] = instance
+			}
+		}
+		return o
+	})
+}
+
+// readWarnings asks which fleet members EC2 is about to reclaim. Without an
+// answer, an interruption still shows once it has happened.
+func (s *sweep) readWarnings(ctx context.Context) {
+	if len(s.ids[spotdv1.Kind_KIND_EC2_FLEET])+len(s.ids[spotdv1.Kind_KIND_SPOT_FLEET]) > 0 {
+		_ = s.region.describeSpotRequests(optional(ctx), s.noteWarning, filter("status-code", warningCodes...))
+	}
+}
+
+func (s *sweep) noteWarning(request *group) {
+	if slices.Contains(warningCodes, request.StatusCode) {
+		s.warned = append(s.warned, request.InstanceID)
+	}
+}
+
+func (s *sweep) markWarned() {
+	for _, g := range s.groups {
+		s.noteWarning(g)
+	}
+	for _, id := range s.warned {
+		if instance := s.instances[id]; instance != nil {
+			instance.Warned = instance.State == cloud.Pending || instance.State == cloud.Running
+		}
+	}
+}

@@ -1,0 +1,87 @@
+package aws
+
+import (
+	"context"
+
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+// writeBatch is half of what EC2 allows, and fits the bucket of terminated instances.
+const writeBatch = 500
+
+func (r *Region) Terminate(ctx context.Context, ids []string) error {
+	return plain(forKnown(ids, writeBatch, func(ids []string) error {
+		_, err := r.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids})
+		return err
+	}))
+}
+
+func (r *Region) Tag(ctx context.Context, ids []string, set map[string]string, remove []string) error {
+	return plain(forKnown(ids, writeBatch, func(ids []string) (err error) {
+		// Removing comes first, to make room under the limit on tags. Without
+		// keys it would remove them all.
+		if len(remove) > 0 {
+			keys := conv.Map(remove, func(key string) types.Tag { return types.Tag{Key: &key} })
+			_, err = r.ec2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: ids, Tags: keys})
+		}
+		if len(set) > 0 && err == nil {
+			_, err = r.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: ids, Tags: tagList(set)})
+		}
+		return err
+	}))
+}
+
+func (r *Region) SetSourceDestCheck(ctx context.Context, id string, on bool) error {
+	_, err := r.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{InstanceId: &id, SourceDestCheck: &types.AttributeBooleanValue{Value: &on}})
+	return plain(err)
+}
+
+func (r *Region) SetCPUCredits(ctx context.Context, ids []string, credits spotdv1.CpuCredits) error {
+	option := conv.Word[string](credits)
+	if option == "" {
+		return nil
+	}
+	return plain(inChunks(ids, writeBatch, func(ids []string) error {
+		var inside error
+		err := sift(ids, func(ids []string) error {
+			out, err := r.ec2.ModifyInstanceCreditSpecification(ctx, &ec2.ModifyInstanceCreditSpecificationInput{
+				InstanceCreditSpecifications: conv.Map(ids, func(id string) types.InstanceCreditSpecificationRequest {
+					return types.InstanceCreditSpecificationRequest{InstanceId: &id, CpuCredits: &option}
+				}),
+			})
+			for _, item := range conv.OrZero(out).UnsuccessfulInstanceCreditSpecifications {
+				e := conv.OrZero(item.Error)
+				inside = worse(inside, itemError("ModifyInstanceCreditSpecification", item.InstanceId, string(e.Code), e.Message))
+			}
+			return err
+		})
+		return worse(err, inside)
+	}))
+}
+
+func (r *Region) Register(ctx context.Context, targetGroup string, ids []string) error {
+	return plain(forKnown(ids, maxIDs, func(ids []string) error {
+		_, err := r.elb.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &targetGroup, Targets: targets(ids)})
+		return err
+	}))
+}
+
+func (r *Region) Deregister(ctx context.Context, targetGroup string, ids []string) error {
+	return plain(ignoreNotFound(forKnown(ids, maxIDs, func(ids []string) error {
+		_, err := r.elb.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &targetGroup, Targets: targets(ids)})
+		if err != nil && asError(err).Code == "TargetGroupNotFound" {
+			return nil
+		}
+		return err
+	})))
+}
+
+func targets(ids []string) []elbtypes.TargetDescription {
+	return conv.Map(ids, func(id string) elbtypes.TargetDescription { return elbtypes.TargetDescription{Id: &id} })
+}

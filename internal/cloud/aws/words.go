@@ -1,0 +1,82 @@
+package aws
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+// switchWord returns EC2's word for a setting that is on, off or unset.
+func switchWord[Word ~string](on *bool) Word {
+	switch {
+	case on == nil:
+		return ""
+	case *on:
+		return "enabled"
+	}
+	return "disabled"
+}
+
+// twin copies the fields that two SDK types share by name. The SDK has a
+// separate type for the same thing in nearly every call.
+func twin[To any](from any) (to To) {
+	data, err := json.Marshal(from)
+	if err == nil {
+		err = json.Unmarshal(data, &to)
+	}
+	if err != nil {
+		panic(fmt.Sprintf("cloud: %T is no twin of %T: %v", from, to, err))
+	}
+	return to
+}
+
+// The tags that EC2 puts on instances.
+const (
+	tagEC2Fleet        = "aws:ec2:fleet-id"
+	tagSpotFleet       = "aws:ec2spot:fleet-request-id"
+	tagTemplateID      = "aws:ec2launchtemplate:id"
+	tagTemplateVersion = "aws:ec2launchtemplate:version"
+)
+
+// tagList is sorted, so that a repeated call has the same parameters.
+func tagList(tags map[string]string) []types.Tag {
+	return conv.Map(slices.Sorted(maps.Keys(tags)), func(key string) types.Tag {
+		return types.Tag{Key: &key, Value: new(tags[key])}
+	})
+}
+
+func tagSpecs(resource types.ResourceType, tags map[string]string) []types.TagSpecification {
+	if len(tags) == 0 {
+		return nil
+	}
+	return []types.TagSpecification{{ResourceType: resource, Tags: tagList(tags)}}
+}
+
+// TagMap leaves out EC2's own tags. It is never nil.
+func TagMap(tags []types.Tag) map[string]string {
+	m := map[string]string{}
+	for _, t := range tags {
+		if !isSystemTag(t) {
+			m[aws.ToString(t.Key)] = aws.ToString(t.Value)
+		}
+	}
+	return m
+}
+
+func isSystemTag(t types.Tag) bool { return strings.HasPrefix(aws.ToString(t.Key), "aws:") }
+
+func tagValue(tags []types.Tag, key string) string {
+	for _, t := range tags {
+		if aws.ToString(t.Key) == key {
+			return aws.ToString(t.Value)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,25 @@
+package cloud
+
+import spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+
+// An Inspection is existing capacity, described so that spotd could take it over.
+type Inspection struct {
+	// Spec always has a kind, a region and a capacity, and leaves spotd's other
+	// defaults unset. In a Spot Instance request EC2 fills in the on-demand price
+	// and the zone that it chose, and nothing tells those from a user's, so they
+	// are kept.
+	Spec   *spotdv1.Spec
+	Kind   spotdv1.Kind
+	Groups []*Group // by id
+	// Inline is set for a Spot Fleet with launch specifications of its own.
+	Inline bool
+	// OwnedTemplate is the id of the launch template that Spec.Launch was read
+	// from, if a spotd made it.
+	OwnedTemplate string
+	// Instances are the members that have not ended, by id.
+	Instances []*Instance
+	// Unexpressed names all that EC2 holds and Spec does not.
+	Unexpressed []string
+	// Owner and Request are the values of spotd's tags, if any.
+	Owner, Request string
+}
