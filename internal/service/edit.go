@@ -3,7 +3,6 @@ package service
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -71,10 +70,6 @@ func draft(w wish, stored *state.Record, defaultRegion string, now time.Time) (*
 	e.request.Spec = complete(given.Spec, previous, defaultRegion)
 
 	e.faults = spec.Validate(e.request, previous, now)
-	if e.adoption != nil {
-		// EC2's own times may have passed, and adoption refuses any others.
-		e.faults = slices.DeleteFunc(e.faults, func(f spec.Fault) bool { return hasPassed(f, e.request.Spec, now) })
-	}
 	if len(e.faults) > 0 {
 		return e, nil
 	}
@@ -114,17 +109,6 @@ func complete(given, previous *spotdv1.Spec, defaultRegion string) *spotdv1.Spec
 		return previous
 	}
 	return s
-}
-
-// hasPassed reports whether a fault is that a time is in the past.
-func hasPassed(f spec.Fault, s *spotdv1.Spec, now time.Time) bool {
-	t := s.GetValidFrom()
-	if f.Path == "spec.valid_until" {
-		t = s.GetValidUntil()
-	} else if f.Path != "spec.valid_from" {
-		return false
-	}
-	return t.IsValid() && !t.AsTime().After(now)
 }
 
 // resolveAlike reports whether two specs differ in nothing that [spec.Resolve] reads.

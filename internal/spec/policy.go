@@ -25,13 +25,6 @@ func Surge(s *spotdv1.Spec, capacity int32) int32 {
 	return int32(units)
 }
 
-// KeepsDisks reports whether instances stop or hibernate when they are
-// interrupted, so that their disks are meant to last.
-func KeepsDisks(s *spotdv1.Spec) bool {
-	b := s.GetInterruptionBehavior()
-	return b == spotdv1.InterruptionBehavior_INTERRUPTION_BEHAVIOR_STOP || b == spotdv1.InterruptionBehavior_INTERRUPTION_BEHAVIOR_HIBERNATE
-}
-
 func isOneTime(s *spotdv1.Spec) bool { return s.GetLifetime() == spotdv1.Lifetime_LIFETIME_ONE_TIME }
 
 // countsResources reports whether capacity is in vCPUs or in memory.

@@ -56,7 +56,13 @@ func Validate(r *spotdv1.SpotRequest, previous *spotdv1.Spec, now time.Time) Fau
 	walk(Minimal(v.s).ProtoReflect(), location{path: "spec"}, v.checkField)
 	v.checkTags()
 	v.checkCapacity()
-	v.checkTimes(previous, now)
+	// What EC2 has already may stay. Adoption refuses a spec that differs from that.
+	existing := previous
+	if previous == nil && len(r.GetAdopt()) > 0 {
+		existing = v.s
+	}
+	v.checkTimes(existing, now)
+	v.checkDiskRisks(existing)
 	v.checkLifetime()
 	v.checkFleet()
 	v.checkPools()
@@ -176,15 +182,15 @@ func (v *validator) checkCapacity() {
 	limit("spec.fallback.max_capacity", s.Fallback.GetMaxCapacity())
 }
 
-func (v *validator) checkTimes(previous *spotdv1.Spec, now time.Time) {
+func (v *validator) checkTimes(existing *spotdv1.Spec, now time.Time) {
 	future := func(path string, t, was *timestamppb.Timestamp) {
 		if t.IsValid() && !proto.Equal(t, was) && !t.AsTime().After(now) {
 			v.addf(path, "%s has passed; give a later time, or remove it", t.AsTime().Format(time.RFC3339))
 		}
 	}
 	from, until := v.s.ValidFrom, v.s.ValidUntil
-	future("spec.valid_from", from, previous.GetValidFrom())
-	future("spec.valid_until", until, previous.GetValidUntil())
+	future("spec.valid_from", from, existing.GetValidFrom())
+	future("spec.valid_until", until, existing.GetValidUntil())
 	if from.IsValid() && until.IsValid() && !from.AsTime().Before(until.AsTime()) {
 		v.addf("spec.valid_until", "valid_until is not after valid_from; move one of them")
 	}

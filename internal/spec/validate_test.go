@@ -19,6 +19,22 @@ func repeat(n int, format string) string {
 	return b.String()
 }
 
+const risky = `valid_until {seconds: 4000000000} terminate_on_expiry: true fleet {replace_unhealthy: true capacity_rebalance: true}`
+
+func TestDiskRisks(t *testing.T) {
+	for text, want := range map[string]string{
+		risky:            "",
+		`@stop`:          "",
+		`@stop ` + risky: "spec.valid_until spec.terminate_on_expiry spec.fleet.replace_unhealthy spec.fleet.capacity_rebalance",
+	} {
+		s := specWith(t, text)
+		if got := strings.Join(spec.DiskRisks(s), " "); got != want {
+			t.Errorf("%s: got %q, want %q", text, got, want)
+		}
+		wantFaults(t, spec.Validate(&spotdv1.SpotRequest{Name: "web", Adopt: []string{"fleet-1"}, Spec: s}, nil, now), "")
+	}
+}
+
 func TestValidate(t *testing.T) {
 	const fixed = ` subnets: '@subnet-a' launch {@image private_ip: '10.0.0.7'} `
 	for _, tc := range []struct{ name, spec, want string }{
@@ -59,6 +75,10 @@ func TestValidate(t *testing.T) {
 		{"stop in a placement group", `@stop launch {@image placement_group: 'demo'}`, "spec.launch.placement_group placement_group interruption_behavior"},
 		{"stop in a launch group", `@instance @hibernate launch_group: 'g'`, "spec.launch_group hibernate"},
 		{"stop with what ends instances", `@stop fallback {max_capacity: 1} on_drift: DRIFT_POLICY_ENFORCE`, "spec.fallback stop\nspec.on_drift stop"},
+		{"stop with an end", `@instance @stop valid_until {seconds: 4000000000}`, "spec.valid_until valid_until interruption_behavior stop remove"},
+		{"hibernate with what lets EC2 end instances", `@hibernate ` + risky,
+			"spec.valid_until hibernate\nspec.terminate_on_expiry hibernate\nspec.fleet.replace_unhealthy hibernate\nspec.fleet.capacity_rebalance hibernate"},
+		{"stop with those turned off", `@stop terminate_on_expiry: true fleet {replace_unhealthy: false capacity_rebalance: false}`, ""},
 		{"hibernate unencrypted", `@hibernate launch {@image root_volume {encrypted: false}}`, "spec.launch.root_volume.encrypted hibernate"},
 		{"one-time", `@once @stop capacity: 0`, "spec.capacity one-time\nspec.interruption_behavior one-time"},
 		{"one-time with repairs", `@once fallback {max_capacity: 1} fleet {replace_unhealthy: true capacity_rebalance: true} on_drift: DRIFT_POLICY_ENFORCE`,
@@ -113,6 +133,12 @@ func TestValidateChange(t *testing.T) {
 	for _, tc := range []struct{ name, before, after, want string }{
 		{"a past time may stay", `valid_from {seconds: 9}`, `valid_from {seconds: 9} capacity: 2`, ""},
 		{"but not change", `valid_from {seconds: 9}`, `valid_from {seconds: 10}`, "spec.valid_from passed"},
+		{"a risk to disks may stay", `@stop ` + risky, `@stop capacity: 2 tags {key: 'a'} ` + risky, ""},
+		{"or go", `@stop ` + risky, `@stop fleet {replace_unhealthy: true}`, ""},
+		{"but not move", `@stop valid_until {seconds: 4000000000}`, `@stop valid_until {seconds: 4000000001}`, "spec.valid_until stop"},
+		{"or grow", `@stop valid_until {seconds: 4000000000}`, `@stop ` + risky,
+			"spec.terminate_on_expiry stop\nspec.fleet.replace_unhealthy stop\nspec.fleet.capacity_rebalance stop"},
+		{"or begin with the disks", `fleet {capacity_rebalance: true}`, `@stop fleet {capacity_rebalance: true}`, "spec.fleet.capacity_rebalance stop"},
 		{"the kind may change", ``, `@instance`, ""},
 		{"the region may not", ``, `region: 'eu-west-2'`, "spec.region us-east-1"},
 		{"persistent stays so", ``, `@once`, "spec.lifetime one-time"},

@@ -38,10 +38,10 @@ func Spec(kinds ...spotdv1.Kind) *rapid.Generator[*spotdv1.Spec] {
 				Ready: pick(t, "ready", 0, spotdv1.Readiness_READINESS_RUNNING),
 			},
 		}
-		if chance(t, "expires") {
+		drawLifetime(t, s)
+		if !spec.KeepsDisks(s) && chance(t, "expires") {
 			s.ValidUntil = timestamppb.New(time.Date(2150, 1, 1, 0, 0, 0, 250e6, time.UTC))
 		}
-		drawLifetime(t, s)
 		drawLaunch(t, s)
 		drawPools(t, s)
 		if isFleet(s) {
@@ -147,7 +147,7 @@ func drawFleet(t *rapid.T, s *spotdv1.Spec) {
 	if s.Kind == spotdv1.Kind_KIND_SPOT_FLEET {
 		f.IamFleetRole = new("arn:aws:iam::123456789012:role/fleet")
 	}
-	if s.Lifetime != spotdv1.Lifetime_LIFETIME_ONE_TIME {
+	if s.Lifetime != spotdv1.Lifetime_LIFETIME_ONE_TIME && !spec.KeepsDisks(s) {
 		f.ReplaceUnhealthy = maybe(t, "replace_unhealthy", true, false)
 		f.CapacityRebalance = maybe(t, "capacity_rebalance", true, false)
 	}
