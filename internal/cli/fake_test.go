@@ -31,6 +31,7 @@ type fake struct {
 	replies replies
 	refusal error // the answer to any other method
 	addr    string
+	later   chan string // further messages for a watch
 
 	mu    sync.Mutex
 	calls []string // each a method's name and its input, without spaces
@@ -43,7 +44,7 @@ func serve(t *testing.T, answers replies, refusal error) *fake {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	f := &fake{replies: answers, refusal: refusal, addr: filepath.Join(dir, "s")}
+	f := &fake{replies: answers, refusal: refusal, addr: filepath.Join(dir, "s"), later: make(chan string, 10)}
 	listener, err := net.Listen("unix", f.addr)
 	if err != nil {
 		t.Fatal(err)
@@ -73,19 +74,25 @@ func (f *fake) handle(_ any, stream grpc.ServerStream) error {
 	case !ok:
 		return status.Error(codes.Unimplemented, "unexpected call to "+name)
 	}
-	for text := range strings.SplitSeq(answer, "|") {
-		out := dynamicpb.NewMessage(method.Output())
-		if err := prototext.Unmarshal([]byte(text), out); err != nil {
-			return err
+	for {
+		for text := range strings.SplitSeq(answer, "|") {
+			out := dynamicpb.NewMessage(method.Output())
+			if err := prototext.Unmarshal([]byte(text), out); err != nil {
+				return err
+			}
+			if err := stream.SendMsg(out); err != nil {
+				return err
+			}
 		}
-		if err := stream.SendMsg(out); err != nil {
-			return err
+		if name != "Watch" {
+			return nil
+		}
+		select {
+		case answer = <-f.later:
+		case <-stream.Context().Done():
+			return nil
 		}
 	}
-	if name == "Watch" {
-		<-stream.Context().Done()
-	}
-	return nil
 }
 
 func (f *fake) asked() string {

@@ -20,6 +20,8 @@ func (a *app) hook() *cobra.Command {
 		Long: `Run a command here, once for each instance that awaits a hook, until Ctrl-C.
 Exit code 0 confirms the instance. After any other, the command is tried again
 for as long as the instance still awaits. Instances that are already waiting count.
+All run at once. A command that still runs when its instance ends or stops
+awaiting, or at the drain's deadline, is ended with its children.
 
 With --on ready, that is each new instance of a request with rollout.ready: signal.
 With --on drain, it is each instance on its way out; spotd waits up to
@@ -33,7 +35,7 @@ SPOTD_DRAIN_CAUSE and SPOTD_DRAIN_DEADLINE in its environment.`,
   spotcli hook ci --on drain -- ./deregister-runner.sh`,
 	}
 	on := addChoice(cmd, "on", "", "which hook to serve", "ready", "drain")
-	concurrency := cmd.Flags().Uint16("concurrency", 8, "the most commands to run at once")
+	concurrency := cmd.Flags().Uint16("concurrency", 0, "the most commands to run at once; with a limit, an instance may miss its deadline (default: no limit)")
 	timeout := cmd.Flags().Duration("timeout", 0, "end a run that takes longer than this, and count it as failed")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		switch {
@@ -41,8 +43,6 @@ SPOTD_DRAIN_CAUSE and SPOTD_DRAIN_DEADLINE in its environment.`,
 			return fmt.Errorf("give a request's name, then -- and the command; usage: spotcli %s", cmd.Use)
 		case on.value == "":
 			return usageError(cmd, errors.New("say which hook with --on ready or --on drain"))
-		case *concurrency == 0:
-			return errors.New("--concurrency must be at least 1")
 		}
 		_, err := exec.LookPath(args[1])
 		return err
@@ -53,7 +53,7 @@ SPOTD_DRAIN_CAUSE and SPOTD_DRAIN_DEADLINE in its environment.`,
 			which = spotdv1.Hook_HOOK_DRAIN
 		}
 		runner, ctx := hook.Start(ctx, c, hook.Config{
-			Request: args[0], Hook: which, Command: args[1:], Concurrency: int(*concurrency), Timeout: *timeout, Out: a.out, Log: a.log,
+			Request: args[0], Hook: which, Command: args[1:], Concurrency: int64(*concurrency), Timeout: *timeout, Out: a.out, Log: a.log,
 		})
 		away := false
 		for update, err := range c.Follow(ctx, &spotdv1.WatchRequest{Names: args[:1], WithInstances: true}) {

@@ -2,12 +2,12 @@ package hook
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -17,32 +17,72 @@ import (
 // How long a command has between SIGTERM and SIGKILL.
 const gracePeriod = 5 * time.Second
 
+// run runs the command once, when its turn comes.
 func (r *Runner) run(j *job) error {
-	ctx := r.ctx
+	ctx, cancel := j.untilDeadline()
+	defer cancel()
+	if r.slots.Acquire(ctx, 1) != nil {
+		return fmt.Errorf("the command did not run, since %w", context.Cause(ctx))
+	}
 	if r.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, r.Timeout)
+		ctx, cancel = context.WithTimeoutCause(ctx, r.Timeout, fmt.Errorf("it took longer than %s", r.Timeout))
 		defer cancel()
 	}
 	cmd := exec.CommandContext(ctx, r.Command[0], r.Command[1:]...)
 	cmd.Env = append(os.Environ(), r.environment(j)...)
 	cmd.Stdout, cmd.Stderr = r.Out.Raw(), r.Log.Raw()
-	// In a group of its own, a script's children end with it.
+	// In a group of its own, a script's children can be ended with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	terminate := sync.OnceValue(func() (killTime time.Time) {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) // It fails only if all have exited.
+		return time.Now().Add(gracePeriod)
+	})
+	cmd.Cancel = func() error { terminate(); return nil }
 	cmd.WaitDelay = gracePeriod
-	switch err := cmd.Run(); {
+
+	// One start at a time keeps a burst of drains from taking a thread each.
+	r.starting.Lock()
+	err := cmd.Start()
+	r.starting.Unlock()
+	if err == nil {
+		awaitExit(cmd.Process.Pid)
+		err = cmd.Wait()
+	}
+	r.slots.Release(1)
+	switch {
 	case err == nil:
 		return nil
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return fmt.Errorf("the command took longer than %s", r.Timeout)
+	case ctx.Err() != nil:
+		err = fmt.Errorf("the command was ended, since %w", context.Cause(ctx))
 	default:
-		return fmt.Errorf("the command failed (%w)", err)
+		err = fmt.Errorf("the command failed (%w)", err)
+	}
+	if cmd.Process != nil {
+		killGroup(cmd.Process.Pid, terminate())
+	}
+	return err
+}
+
+// killGroup kills what is left of a process group at the given time. It returns
+// sooner if nothing is left.
+func killGroup(group int, at time.Time) {
+	poll(func() bool {
+		if time.Now().Before(at) {
+			return syscall.Kill(-group, 0) != nil
+		}
+		_ = syscall.Kill(-group, syscall.SIGKILL) // It fails only if all have exited.
+		return true
+	})
+}
+
+func poll(done func() bool) {
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 250*time.Millisecond) {
+		time.Sleep(pause)
 	}
 }
 
 func (r *Runner) environment(j *job) []string {
-	i, deadline := j.instance.Load(), ""
+	i, deadline := j.latest.Load(), ""
 	if i.GetDrainDeadline() != nil {
 		deadline = i.GetDrainDeadline().AsTime().Format(time.RFC3339)
 	}

@@ -1,16 +1,19 @@
 // Package hook runs a user's command for each instance that awaits a hook, and
 // confirms those for which it succeeds.
 //
-// The command runs at least once for each wait. It runs again if it fails, or if
-// spotcli stops between its success and the confirmation.
+// The command runs again if it fails, or if spotcli stops between its success
+// and the confirmation. It is ended, with its children, once the wait is over.
 package hook
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
@@ -25,10 +28,11 @@ const (
 
 // Config says what to run, and for what.
 type Config struct {
-	Request     string
-	Hook        spotdv1.Hook
-	Command     []string
-	Concurrency int
+	Request string
+	Hook    spotdv1.Hook
+	Command []string
+	// Concurrency limits the commands that run at once; 0 does not.
+	Concurrency int64
 	// Timeout limits each run; 0 does not.
 	Timeout time.Duration
 	// Out gets the command's output, and Log its errors and the runner's notes.
@@ -38,27 +42,22 @@ type Config struct {
 // Runner serves one hook of one request. Its methods are for one goroutine.
 type Runner struct {
 	Config
-	client *client.Client
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	slots  chan struct{}
-	jobs   sync.WaitGroup
+	client   *client.Client
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	slots    *semaphore.Weighted
+	starting sync.Mutex
+	serving  sync.WaitGroup
 
 	mirror client.Mirror
-	open   map[string]*job // by instance id, for as long as the instance awaits
-}
-
-// job is one wait of one instance.
-type job struct {
-	instance atomic.Pointer[spotdv1.Instance] // the latest facts
-	region   string
-	cause    spotdv1.DrainCause
-	over     chan struct{} // closed when the instance no longer awaits
+	// jobs is by instance id. A drain's job stays for as long as the instance
+	// drains, so that later news of the same drain starts no second one.
+	jobs map[string]*job
 }
 
 // Start returns a runner, and a context that ends if the runner cannot go on.
 func Start(ctx context.Context, c *client.Client, config Config) (*Runner, context.Context) {
-	r := &Runner{Config: config, client: c, slots: make(chan struct{}, config.Concurrency), open: map[string]*job{}}
+	r := &Runner{Config: config, client: c, slots: semaphore.NewWeighted(cmp.Or(config.Concurrency, math.MaxInt64)), jobs: map[string]*job{}}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	return r, r.ctx
 }
@@ -67,7 +66,7 @@ func Start(ctx context.Context, c *client.Client, config Config) (*Runner, conte
 // not go on, or else the error that it is given.
 func (r *Runner) Stop(err error) error {
 	r.cancel(err)
-	r.jobs.Wait()
+	r.serving.Wait()
 	if refusal, ok := errors.AsType[*client.Error](context.Cause(r.ctx)); ok {
 		return refusal
 	}
@@ -78,19 +77,40 @@ func (r *Runner) Stop(err error) error {
 func (r *Runner) Observe(u client.Update) {
 	if u.Snapshot != nil {
 		r.mirror.Apply(client.Update{Snapshot: u.Snapshot})
-		r.reviewOpen()
+		r.reviewJobs()
 		for _, i := range u.Snapshot.Instances {
-			r.review(i.GetId(), false)
+			// Events were lost, so an instance that was confirmed may be in a second wait.
+			if j := r.jobs[i.GetId()]; j != nil && j.confirmed.Load() && i.GetAwaiting() == r.Hook {
+				r.drop(j)
+			}
+			r.review(i.GetId())
 		}
 		r.warnIfIdle()
 	}
 	for i, e := range u.Events {
 		r.mirror.Apply(client.Update{Events: u.Events[i : i+1]})
-		if e.GetType() == spotdv1.EventType_EVENT_TYPE_DELETED {
-			r.reviewOpen()
-		} else if e.GetInstance() != nil {
-			r.review(e.GetInstance().GetId(), r.Hook == spotdv1.Hook_HOOK_DRAIN && e.GetType() == spotdv1.EventType_EVENT_TYPE_INSTANCE_DRAINING)
+		r.observeEvent(e)
+	}
+}
+
+func (r *Runner) observeEvent(e *spotdv1.Event) {
+	instance := e.GetInstance()
+	j := r.jobs[instance.GetId()]
+	switch e.GetType() {
+	case spotdv1.EventType_EVENT_TYPE_DELETED:
+		r.reviewJobs()
+	case spotdv1.EventType_EVENT_TYPE_INSTANCE_REINSTATED:
+		if j != nil {
+			r.drop(j)
 		}
+	case spotdv1.EventType_EVENT_TYPE_INSTANCE_DRAINING:
+		// A drain gets its command even if spotd does not wait for it.
+		if j == nil && r.Hook == spotdv1.Hook_HOOK_DRAIN && instance.GetDrainResult() == spotdv1.DrainResult_DRAIN_RESULT_UNSPECIFIED {
+			r.begin(instance)
+		}
+	}
+	if instance != nil {
+		r.review(instance.GetId())
 	}
 }
 
@@ -104,108 +124,83 @@ func (r *Runner) warnIfIdle() {
 	}
 }
 
-func (r *Runner) reviewOpen() {
-	for id := range r.open {
-		r.review(id, false)
+func (r *Runner) reviewJobs() {
+	for id := range r.jobs {
+		r.review(id)
 	}
 }
 
-// review starts or ends an instance's job. A drain that has just begun gets one
-// even if spotd does not wait for it.
-func (r *Runner) review(id string, drainBegan bool) {
-	instance := r.mirror.Instances[r.Request][id]
+// review starts, updates or ends an instance's job to match the mirror.
+func (r *Runner) review(id string) {
+	instance, j := r.mirror.Instances[r.Request][id], r.jobs[id]
 	awaits := instance.GetAwaiting() == r.Hook
-	if j := r.open[id]; j != nil {
-		if awaits && (!drainBegan || instance.GetDrainCause() == j.cause) {
-			j.instance.Store(instance)
-			return
+	draining := r.Hook == spotdv1.Hook_HOOK_DRAIN && instance.GetDrainCause() != spotdv1.DrainCause_DRAIN_CAUSE_UNSPECIFIED
+	switch {
+	case awaits && (j == nil || j.ctx.Err() != nil):
+		r.begin(instance)
+	case j == nil:
+	case awaits:
+		j.update(instance)
+	case j.awaited():
+		j.end()
+	case !draining || instance.GetState() == "stopped":
+		time.AfterFunc(time.Until(j.began.Add(unawaitedDrainTime)), j.end)
+	}
+	if !awaits && !draining {
+		delete(r.jobs, id)
+	}
+}
+
+func (r *Runner) begin(instance *spotdv1.Instance) {
+	j := newJob(r.ctx, r.Hook, r.mirror.Requests[r.Request].GetSpec().GetRegion(), instance)
+	r.jobs[j.id] = j
+	r.serving.Go(func() {
+		if r.retry(j, r.run) {
+			j.confirmed.Store(r.retry(j, r.confirm))
 		}
-		close(j.over)
-		delete(r.open, id)
-	}
-	if !awaits && !drainBegan {
-		return
-	}
-	j := &job{region: r.mirror.Requests[r.Request].GetSpec().GetRegion(), cause: instance.GetDrainCause(), over: make(chan struct{})}
-	j.instance.Store(instance)
-	if awaits {
-		r.open[id] = j
-	} else {
-		close(j.over)
-	}
-	r.jobs.Go(func() { r.serve(id, j) })
-}
-
-func (r *Runner) serve(id string, j *job) {
-	// A drain command cleans up, which is worth doing even when it is late.
-	mustRun := r.Hook == spotdv1.Hook_HOOK_DRAIN
-	succeeded := r.persist(id, j, func() error {
-		defer func() { mustRun = false }()
-		return r.runInTurn(j, mustRun)
 	})
-	if succeeded {
-		r.persist(id, j, func() error { return r.confirm(id) })
-	}
 }
 
-// persist repeats an attempt until it succeeds or the instance stops awaiting.
-func (r *Runner) persist(id string, j *job, attempt func() error) bool {
+func (r *Runner) drop(j *job) {
+	j.end()
+	delete(r.jobs, j.id)
+}
+
+// retry repeats an attempt until it succeeds or the job ends.
+func (r *Runner) retry(j *job, attempt func(*job) error) bool {
 	for pause := firstRetry; ; pause = min(2*pause, longestRetry) {
-		err := attempt()
-		switch {
+		switch err := attempt(j); {
 		case err == nil:
 			return true
 		case r.ctx.Err() != nil:
 			return false
-		case j.isOver():
-			r.Log.Printf("%s: %s; it no longer awaits the hook", id, err)
+		case !j.due():
+			r.Log.Printf("%s: %s; it no longer awaits the hook", j.id, err)
+		default:
+			r.Log.Printf("%s: %s; trying again in %s", j.id, err, pause)
+			select {
+			case <-time.After(pause):
+			case <-j.ctx.Done():
+			}
+		}
+		if !j.waitUntilDue() {
 			return false
 		}
-		r.Log.Printf("%s: %s; trying again in %s", id, err, pause)
-		select {
-		case <-time.After(pause):
-		case <-j.over:
-			r.Log.Printf("%s: no longer awaits the hook", id)
-			return false
-		case <-r.ctx.Done():
-			return false
-		}
 	}
 }
 
-func (j *job) isOver() bool {
-	select {
-	case <-j.over:
-		return true
-	default:
-		return false
-	}
-}
-
-func (r *Runner) runInTurn(j *job, mustRun bool) error {
-	select {
-	case r.slots <- struct{}{}:
-		defer func() { <-r.slots }()
-	case <-r.ctx.Done():
-		return r.ctx.Err()
-	}
-	if j.isOver() && !mustRun {
-		return errors.New("its turn came too late")
-	}
-	return r.run(j)
-}
-
-func (r *Runner) confirm(id string) error {
-	_, err := r.client.ConfirmInstance(r.ctx, &spotdv1.ConfirmInstanceRequest{Name: r.Request, InstanceId: id, Hook: r.Hook})
+func (r *Runner) confirm(j *job) error {
+	// The call outlives the job, which the event of this very confirmation ends.
+	_, err := r.client.ConfirmInstance(r.ctx, &spotdv1.ConfirmInstanceRequest{Name: r.Request, InstanceId: j.id, Hook: r.Hook})
 	switch client.Reason(err) {
 	case spotdv1.ErrorReason_ERROR_REASON_NOT_FOUND, spotdv1.ErrorReason_ERROR_REASON_WRONG_STATE:
-		r.Log.Printf("%s: the command succeeded, but spotd was no longer waiting", id)
+		r.Log.Printf("%s: the command succeeded, but spotd was no longer waiting", j.id)
 		return nil
 	case spotdv1.ErrorReason_ERROR_REASON_DENIED:
 		r.cancel(err)
 	}
 	if err == nil {
-		r.Log.Printf("%s: %s confirmed", id, view.Enum(r.Hook))
+		r.Log.Printf("%s: %s confirmed", j.id, view.Enum(r.Hook))
 	}
 	return err
 }
