@@ -23,7 +23,7 @@ type Goal struct {
 }
 
 // Ready is met when r's generation has taken effect: the phase is Ready, or a
-// one-time request has run its course.
+// one-time request has run its course and is known to have lost no instance to EC2.
 func Ready(r *spotdv1.SpotRequest) Goal {
 	return Goal{Name: r.GetName(), UID: r.GetUid(), Generation: r.GetGeneration()}
 }
@@ -171,7 +171,8 @@ func (o *Outcome) judge(r *spotdv1.SpotRequest) {
 	is := func(phase spotdv1.Status_Phase) bool { return current && status.GetPhase() == phase }
 	obstacle := Obstacle(status)
 	hopeless := current && obstacle != nil && !obstacle.GetWaitingHelps()
-	expiry := condition(status, spotdv1.Reason_REASON_EXPIRED)
+	expiry := Condition(status, spotdv1.Reason_REASON_EXPIRED)
+	interrupted, unknown := Condition(status, spotdv1.Reason_REASON_INTERRUPTED), Condition(status, spotdv1.Reason_REASON_OUTCOME_UNKNOWN)
 
 	switch {
 	case !o.Deletion && r.GetDeleteTime() != nil:
@@ -179,11 +180,15 @@ func (o *Outcome) judge(r *spotdv1.SpotRequest) {
 	case !o.Deletion && is(spotdv1.Status_Ready):
 		o.Done = true
 	case is(spotdv1.Status_Paused), r.GetPaused() && r.GetGeneration() >= o.Generation:
-		o.fail("is paused", condition(status, spotdv1.Reason_REASON_PAUSED))
+		o.fail("is paused", Condition(status, spotdv1.Reason_REASON_PAUSED))
 	case o.Deletion:
 		if hopeless && r.GetDeleteTime() != nil {
 			o.fail("cannot be deleted", obstacle)
 		}
+	case current && interrupted.GetBlocking():
+		o.fail("was interrupted", interrupted)
+	case is(spotdv1.Status_Finished) && unknown.GetBlocking():
+		o.fail("has finished, but its outcome is unknown", unknown)
 	case is(spotdv1.Status_Finished) && obstacle.GetReason() == spotdv1.Reason_REASON_BOOT_FAILURE:
 		o.fail("finished without ever being ready", obstacle)
 	case is(spotdv1.Status_Finished) && expiry == nil && r.GetSpec().GetLifetime() == spotdv1.Lifetime_LIFETIME_ONE_TIME:
@@ -191,7 +196,7 @@ func (o *Outcome) judge(r *spotdv1.SpotRequest) {
 	case is(spotdv1.Status_Finished):
 		o.fail("has expired", expiry)
 	case is(spotdv1.Status_RolledBack) && status.GetRollout() == nil:
-		o.fail("was rolled back", condition(status, spotdv1.Reason_REASON_ROLLED_BACK))
+		o.fail("was rolled back", Condition(status, spotdv1.Reason_REASON_ROLLED_BACK))
 	case is(spotdv1.Status_Holding) && hopeless:
 		o.fail("is holding, and waiting will not help", obstacle)
 	}
@@ -212,7 +217,8 @@ func Obstacle(status *spotdv1.Status) *spotdv1.Condition {
 	return nil
 }
 
-func condition(status *spotdv1.Status, reason spotdv1.Reason) *spotdv1.Condition {
+// Condition returns the most pressing condition with a reason, or nil.
+func Condition(status *spotdv1.Status, reason spotdv1.Reason) *spotdv1.Condition {
 	for _, c := range status.GetConditions() {
 		if c.GetReason() == reason {
 			return c

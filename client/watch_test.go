@@ -89,6 +89,9 @@ func TestWaitJudgesTheCallersOwnGeneration(t *testing.T) {
 		waits    = "still waiting"
 		quota    = `conditions{reason:REASON_DRIFT} conditions{blocking:true message:"no quota" code:"Max" detail:"Exceeded" fix:"raise it"}`
 		deleting = `generation:2 delete_time{} `
+
+		oneTime     = `spec{lifetime:LIFETIME_ONE_TIME} `
+		interrupted = `conditions{reason:REASON_INTERRUPTED blocking:true message:"EC2 took 1"}`
 	)
 	for _, tc := range []struct {
 		name, request string
@@ -107,6 +110,11 @@ func TestWaitJudgesTheCallersOwnGeneration(t *testing.T) {
 		{"just resumed", `generation:2 status{phase:Paused observed_generation:1}`, false, waits},
 		{"one-time and done", `spec{lifetime:LIFETIME_ONE_TIME} status{phase:Finished observed_generation:2}`, false, ""},
 		{"one-time and expired", `spec{lifetime:LIFETIME_ONE_TIME} status{phase:Finished observed_generation:2 conditions{reason:REASON_EXPIRED}}`, false, "a has expired"},
+		{"one-time and reclaimed", oneTime + `status{phase:Finished observed_generation:2 ` + interrupted + `}`, false, "a was interrupted: EC2 took 1"},
+		{"one-time and partly reclaimed", oneTime + `status{phase:Holding observed_generation:2 conditions{blocking:true waiting_helps:true} ` + interrupted + `}`, false, "a was interrupted: EC2 took 1"},
+		{"reclaimed before the change", oneTime + `status{phase:Holding observed_generation:1 ` + interrupted + `}`, false, waits},
+		{"one-time and forgotten", oneTime + `status{phase:Finished observed_generation:2 conditions{reason:REASON_OUTCOME_UNKNOWN blocking:true}}`, false, "a has finished, but its outcome is unknown"},
+		{"reclaimed and being deleted", deleting + `status{phase:Deleting observed_generation:2 conditions{reason:REASON_INTERRUPTED}}`, true, waits},
 		{"being deleted", deleting, false, "a is being deleted"},
 		{"its name reused", `uid:"other" status{phase:Ready observed_generation:9}`, false, "a was deleted"},
 		{"deletion under way", deleting + `status{phase:Deleting observed_generation:2}`, true, waits},
