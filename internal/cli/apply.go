@@ -53,10 +53,6 @@ func interruptible[T any](ctx context.Context, read func() (T, error)) (T, error
 	}
 }
 
-func addDiscardDisks(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool("discard-disks", false, "allow ending instances that stop or hibernate to keep their disks")
-}
-
 func (a *app) plan() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f FILE|DIR|-",
@@ -94,9 +90,10 @@ func (a *app) apply() *cobra.Command {
 is. Apply never deletes a request. It returns once the change is stored, and EC2
 follows; with --wait, it returns once the capacity is ready.`,
 		Example: `  spotcli apply -f workers.yaml --wait
+  spotcli apply -f specs/ --discard-disks=dev-ann,dev-bob
   spotcli apply -f specs/ --plan-etag "$(jq -r .etag plan.json)"`,
 	}
-	files, out, discardDisks := a.addSpecFiles(cmd), a.addOutput(cmd), addDiscardDisks(cmd)
+	files, out, consent := a.addSpecFiles(cmd), a.addOutput(cmd), addDiskConsent(cmd)
 	wait := a.addWait(cmd, out)
 	etag := cmd.Flags().String("plan-etag", "", "refuse unless all is as it was in the plan that printed this `ETAG`")
 	return a.command(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
@@ -104,14 +101,14 @@ follows; with --wait, it returns once the capacity is ready.`,
 			return errors.New("--plan-etag is empty; give the etag that plan printed, or leave the flag out")
 		}
 		response, err := c.Apply(ctx, &spotdv1.ApplyRequest{
-			SpotRequests: files.Requests, PlanEtag: *etag, DiscardDisks: *discardDisks, TakeOver: files.takeOver,
+			SpotRequests: files.Requests, PlanEtag: *etag, DiscardDisks: consent.unnamed, DiscardDisksOf: consent.names, TakeOver: files.takeOver,
 		})
 		if err != nil {
 			return locate(files.Set, err)
 		}
 		var requests []*spotdv1.SpotRequest
 		for _, result := range response.GetResults() {
-			out.text(a.view().Applied(result)...)
+			out.text(a.view().Applied(result, consent.covers(result.GetPlan().GetName()))...)
 			requests = append(requests, redact(result.GetSpotRequest()))
 		}
 		return wait.finish(ctx, c, client.Ready, response, requests...)

@@ -24,6 +24,10 @@ const (
 	synced   = ` synced:true cursor:"c0"`
 	applied  = `results{spot_request{` + ci + `} plan{name:"ci" action:ACTION_CREATE}}`
 	specText = "name: ci\nspec:\n  capacity: 3\n"
+
+	held       = `results{spot_request{` + ci + `} plan{name:"ci" action:ACTION_NONE impact{discarded_instances:"i-1"}}}`
+	withVolume = `instances{id:"i-1" kept_volumes:"vol-1"}`
+	strays     = `strays{id:"vol-0" region:"us-east-1" request:"ci"} strays{id:"vol-1" request:"ci"} strays{id:"vol-2" request:"db"} strays{id:"vol-3" request:"ci" foreign:true} strays{id:"i-9" request:"ci"}`
 )
 
 func snapshot(status string) string { return `snapshot{` + ci + status + `}` + synced }
@@ -50,6 +54,12 @@ func TestCommands(t *testing.T) {
 		{name: "plan with none", args: "plan -f - --detailed-exitcode", replies: replies{"Plan": `plans{action:ACTION_NONE}`}, stdout: "No changes"},
 		{name: "apply passes its flags", args: "apply -f - --plan-etag e1 --discard-disks", replies: replies{"Apply": applied},
 			stdout: "+ ci created (generation 2)", asked: `plan_etag:"e1"discard_disks:true`},
+		{name: "consent by name", args: "apply -f - --discard-disks=a,b --discard-disks=true,", replies: replies{"Apply": applied}, asked: `discard_disks_of:"a"discard_disks_of:"b"discard_disks_of:"true"`},
+		{name: "consent as a boolean", args: "apply -f - --discard-disks=true --take-over", replies: replies{"Apply": applied}, asked: `}}discard_disks:truetake_over:true`},
+		{name: "consent taken back", args: "apply -f - --discard-disks=a --discard-disks=false --take-over", replies: replies{"Apply": applied}, asked: `}}take_over:true`},
+		{name: "consent for an unchanged request", args: "apply -f - --discard-disks=ci", replies: replies{"Apply": held}, asked: "discard_disks_of", stdout: "ends i-1, whose disks were meant to last\n"},
+		{name: "which waits without it", args: "apply -f -", replies: replies{"Apply": held}, stdout: "meant to last; apply needs --discard-disks=ci\n"},
+		{name: "an empty name is no consent", args: "apply -f - --discard-disks=", code: 1, stderr: "a name is empty"},
 		{name: "an empty etag binds nothing", args: "apply -f - --plan-etag=", code: 1, stderr: "--plan-etag is empty"},
 		{name: "the daemon's faults get a place", args: "apply -f -", code: 1, stderr: "<stdin>:3:3: ci: spec.capacity: too many\nspotcli: 1 fault; nothing was changed\n",
 			refusal: refusal("INVALID", &errdetails.BadRequest_FieldViolation{Field: "spot_requests[0].spec.capacity", Description: "too many"})},
@@ -58,6 +68,8 @@ func TestCommands(t *testing.T) {
 			stdout: "ci is Ready: 3 of 3 ready", stderr: "ci: Holding, 0 of 3 ready; no capacity\nci: Ready, 3 of 3 ready\n"},
 		{name: "JSON after a wait has the last status", args: "apply -f - --wait -o json", replies: replies{"Apply": applied, "Watch": snapshot(ready)}, stdout: `"phase": "Ready"`},
 		{name: "a hopeless wait ends early", args: "wait ci", replies: replies{"GetSpotRequest": ci, "Watch": snapshot(stuck)}, code: 3, stderr: `no quota (Max\x1b[2J)`},
+		{name: "a wait for reclaimed instances fails", args: "wait ci", code: 3, stderr: "ci was interrupted", replies: replies{"GetSpotRequest": ci,
+			"Watch": `snapshot{name:"ci" uid:"u" spec{lifetime:LIFETIME_ONE_TIME} status{phase:Finished observed_generation:2 conditions{reason:REASON_INTERRUPTED blocking:true}}}` + synced}},
 		{name: "a wait times out", args: "wait ci --timeout 20ms", replies: replies{"GetSpotRequest": ci, "Watch": snapshot(short)}, code: 3, stderr: "timed out after 20ms waiting for ci"},
 		{name: "Ctrl-C ends only the waiting", args: "wait ci", replies: replies{"GetSpotRequest": ci, "Watch": snapshot(short)}, interrupt: []string{"no capacity"}, code: 3, stderr: "spotd still works on"},
 		{name: "a later change is told", args: "scale ci 3 --wait", replies: replies{"UpdateSpotRequest": `name:"ci" generation:1`, "Watch": snapshot(ready)}, stderr: "generation 2 supersedes your 1"},
@@ -68,6 +80,13 @@ func TestCommands(t *testing.T) {
 		{name: "delete names what it kept", args: "delete ci -y --keep-instances --wait", asked: "keep_instances:true", stdout: "ci is gone\ni-2 was kept",
 			replies: replies{"DeleteSpotRequest": ci, "Watch": synced,
 				"ListEvents": `events{type:EVENT_TYPE_INSTANCE_KEPT uid:"earlier" instance{id:"i-1"}} events{type:EVENT_TYPE_INSTANCE_KEPT uid:"u" instance{id:"i-2"}}`}},
+		{name: "delete names the volumes that stay", args: "delete ci -y", replies: replies{"DeleteSpotRequest": ci, "ListInstances": withVolume, "ListStrays": strays},
+			stdout: "vol-1 will outlive i-1\nvol-0 was left by an earlier instance\nEC2 charges", asked: `ListStrays region:"us-east-1"`},
+		{name: "and does so beside JSON", args: "delete ci -y -o json", replies: replies{"DeleteSpotRequest": ci, "ListInstances": withVolume}, stderr: "vol-1 will outlive i-1"},
+		{name: "a kept instance keeps its volumes", args: "delete ci -y --keep-instances", replies: replies{"DeleteSpotRequest": ci, "ListInstances": withVolume, "ListStrays": `strays{id:"vol-0" request:"ci"}`},
+			stdout: "being deleted\nvol-0 was left"},
+		{name: "delete works with no list of volumes", args: "delete ci -y", replies: replies{"DeleteSpotRequest": ci}, refusal: refusal("AWS"), stdout: "ci is being deleted", stderr: "cannot list the volumes"},
+		{name: "strays says how to delete a volume", args: "strays", replies: replies{"ListStrays": strays}, stdout: "aws ec2 delete-volume --region us-east-1 --volume-id vol-0\n"},
 		{name: "release names what stays", args: "release ci", replies: replies{"ReleaseSpotRequest": ci + `status{groups{id:"fleet-1"}}`}, stdout: "fleet-1 stays"},
 		{name: "pause all", args: "pause --all", replies: replies{"Pause": `names:"ci"`}, stdout: "ci paused", asked: "all:true"},
 		{name: "resume needs to know what", args: "resume", code: 1, stderr: "a request's name or --all"},
@@ -98,6 +117,9 @@ func TestCommands(t *testing.T) {
 			got := daemon.run(t, strings.Fields(tc.args), specText, tc.interrupt...)
 			if got.code != tc.code || !strings.Contains(got.stdout, tc.stdout) || !strings.Contains(got.stderr, tc.stderr) || !strings.Contains(daemon.asked(), tc.asked) {
 				t.Errorf("exit %d\nstdout: %s\nstderr: %s\nasked: %s", got.code, got.stdout, got.stderr, daemon.asked())
+			}
+			if strings.Contains(daemon.asked(), "discard_disks") && !strings.Contains(tc.asked, "discard_disks") {
+				t.Errorf("consent in: %s", daemon.asked())
 			}
 			all := got.stdout + got.stderr
 			if strings.ContainsAny(all, "\x1b\u009b") || strings.Contains(all, "rpc error") {

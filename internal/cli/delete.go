@@ -4,10 +4,12 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -16,6 +18,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cli/screen"
 	"github.com/spotd-project/spotd/internal/cli/view"
+	"github.com/spotd-project/spotd/internal/spec"
 )
 
 func (a *app) delete() *cobra.Command {
@@ -24,7 +27,8 @@ func (a *app) delete() *cobra.Command {
 		SuggestFor: []string{"destroy", "remove", "rm"},
 		Short:      "Remove a request and end its instances",
 		Long: `Remove a request with all that it owns in EC2: its fleets or Spot requests, its
-instances and its launch templates. It asks first; off a terminal, it needs --yes.`,
+instances and its launch templates. It asks first; off a terminal, it needs --yes.
+It names the volumes that stay behind.`,
 		Example: `  spotcli delete workers --yes --wait
   spotcli delete workers --keep-instances --wait`,
 	}
@@ -39,13 +43,34 @@ instances and its launch templates. It asks first; off a terminal, it needs --ye
 				return err
 			}
 		}
+		// Afterwards, the instances may be gone.
+		instances, listErr := client.Collect(c.Instances(ctx, request.GetName()))
 		r, err := c.DeleteSpotRequest(ctx, request)
 		if err != nil {
 			return err
 		}
 		out.text(screen.Format("%s is being deleted", r.GetName()))
+		if listErr != nil {
+			a.log.Printf("cannot list the volumes that outlive its instances: %s", listErr)
+		}
+		a.besides(out).Print(a.keptVolumes(ctx, c, r, request, instances)...)
 		return wait.finish(ctx, c, client.Gone, redact(r), r)
 	})
+}
+
+// keptVolumes names the volumes that a delete leaves behind.
+func (a *app) keptVolumes(ctx context.Context, c *client.Client, r *spotdv1.SpotRequest, request *spotdv1.DeleteSpotRequestRequest, instances []*spotdv1.Instance) []screen.Text {
+	// A delete has to work while AWS does not answer.
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	response, err := c.ListStrays(ctx, &spotdv1.ListStraysRequest{Region: r.GetSpec().GetRegion()})
+	if err != nil {
+		a.log.Printf("cannot list the volumes that earlier instances left: %s", err)
+	}
+	if request.GetKeepInstances() {
+		instances = nil
+	}
+	return view.KeptVolumes(r.GetName(), instances, response.GetStrays())
 }
 
 // confirmDelete returns the etag of what the user agreed to delete.
@@ -61,10 +86,11 @@ func (a *app) confirmDelete(ctx context.Context, c *client.Client, request *spot
 	if err != nil {
 		return "", err
 	}
-	fate := screen.Format("end its %s", view.Count(len(instances), "instance"))
-	if request.GetKeepInstances() {
-		fate = screen.Format("leave its %s running", view.Count(len(instances), "instance"))
+	fate, err := fateOfInstances(r, request, instances)
+	if err != nil {
+		return "", err
 	}
+	a.log.Print(a.keptVolumes(ctx, c, r, request, instances)...)
 	a.log.Ask(screen.Format("Delete %s in %s and %s? [y/N] ", r.GetName(), r.GetSpec().GetRegion(), fate))
 	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(a.in).ReadString('\n') })
 	if err != nil {
@@ -77,6 +103,25 @@ func (a *app) confirmDelete(ctx context.Context, c *client.Client, request *spot
 		return "", errors.New("nothing was deleted")
 	}
 	return r.GetEtag(), nil
+}
+
+// fateOfInstances words what a delete does to the instances. It fails where the
+// daemon would refuse for the sake of their disks, so that nobody is asked in vain.
+func fateOfInstances(r *spotdv1.SpotRequest, request *spotdv1.DeleteSpotRequestRequest, instances []*spotdv1.Instance) (screen.Text, error) {
+	count, lasting := view.Count(len(instances), "instance"), spec.KeepsDisks(r.GetSpec())
+	// An instance that spotd retires already has its consent.
+	staying := slices.ContainsFunc(instances, func(i *spotdv1.Instance) bool { return i.GetDrainCause() != spotdv1.DrainCause_DRAIN_CAUSE_RETIRED })
+	switch {
+	case lasting && request.GetKeepInstances():
+		return "", fmt.Errorf("without its request, EC2 would end an instance of %[1]s at its next interruption; to keep them, run: spotcli release %[1]s", r.GetName())
+	case request.GetKeepInstances():
+		return "leave its " + count + " running", nil
+	case !lasting || !staying:
+		return "end its " + count, nil
+	case !request.GetDiscardDisks() && r.GetDeleteTime() == nil:
+		return "", fmt.Errorf("deleting %s would end instances whose disks were meant to last; to allow it, add --discard-disks", r.GetName())
+	}
+	return "end its " + count + ", whose disks were meant to last", nil
 }
 
 func (a *app) release() *cobra.Command {
@@ -105,17 +150,12 @@ spotd's tags, and EC2 goes on replacing lost capacity and charging for it.`,
 
 // reportKept reads the log, since these events may come before a watch begins.
 func (w *waiting) reportKept(ctx context.Context, c *client.Client, gone client.Goal) error {
-	// With JSON on standard output, the ids still have to be said somewhere.
-	to := w.app.out
-	if w.out.is(formatJSON) {
-		to = w.app.log
-	}
 	for e, err := range c.Events(ctx, gone.Name, 0) {
 		if err != nil {
 			return err
 		}
 		if e.GetType() == spotdv1.EventType_EVENT_TYPE_INSTANCE_KEPT && e.GetUid() == gone.UID {
-			to.Printf("%s was kept; spotd no longer manages it", e.GetInstance().GetId())
+			w.app.besides(w.out).Printf("%s was kept; spotd no longer manages it", e.GetInstance().GetId())
 		}
 	}
 	return nil

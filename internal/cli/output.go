@@ -86,6 +86,14 @@ func (o output) line(m proto.Message, text func() screen.Text) error {
 	return o.screen.Err()
 }
 
+// besides returns where to print results that the JSON output has no place for.
+func (a *app) besides(o output) *screen.Screen {
+	if o.is(formatJSON) {
+		return a.log
+	}
+	return a.out
+}
+
 // redact hides r's user data. Only get prints it, so that it stays out of the
 // logs of whatever runs spotcli.
 func redact(r *spotdv1.SpotRequest) *spotdv1.SpotRequest {

@@ -52,7 +52,8 @@ func (a *app) strays() *cobra.Command {
 		Use:   "strays",
 		Short: "List EC2 objects that carry spotd's tags but belong to no request",
 		Long: `List EC2 objects that carry spotd's tags but belong to no request here, such as
-those of a lost state or of another spotd. spotd never touches them.`,
+those of a lost state or of another spotd, and volumes that have outlived their
+instances. spotd never touches them.`,
 		Example: "  spotcli strays --region eu-west-2",
 	}
 	out, region := a.addOutput(cmd), cmd.Flags().String("region", "", "the `REGION` (default: the daemon's and its requests')")

@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
@@ -81,10 +82,11 @@ func (v View) state(i *spotdv1.Instance) screen.Text {
 }
 
 func instanceNote(i *spotdv1.Instance) screen.Text {
-	leaving, awaited := around("leaving: ", Enum(i.GetDrainCause()), ""), around("awaits the ", Enum(i.GetAwaiting()), " hook")
+	leaving := around("leaving: ", screen.Join(" ", Enum(i.GetDrainCause()), around("(", Enum(i.GetRetireReason()), ")")), "")
+	awaited := around("awaits the ", Enum(i.GetAwaiting()), " hook")
 	return screen.Join(", ",
 		when(i.GetState() == "running" && !i.GetReady() && leaving+awaited == "", "not ready"),
-		leaving, awaited, when(i.GetOnDemand(), "on-demand"),
+		leaving, awaited, around("drain ", Enum(i.GetDrainResult()), ""), when(i.GetOnDemand(), "on-demand"),
 		when(i.GetState() != "running" && i.GetState() != "pending", screen.Plain(i.GetStateReason())))
 }
 
@@ -114,9 +116,34 @@ func (v View) Strays(strays []*spotdv1.Stray) []screen.Text {
 	table := screen.Table{{"ID", "REGION", "STATE", "REQUEST", "TAGGED BY"}}
 	for _, s := range strays {
 		table.Add(screen.Plain(s.GetId()), cell(s.GetRegion()), cell(s.GetState()), cell(s.GetRequest()),
-			cmp.Or(when(s.GetForeign(), "another spotd, or a lost state"), "this spotd"))
+			cmp.Or(when(s.GetForeign(), "another spotd, or a lost state"), "this spotd"),
+			when(IsVolume(s), screen.Format("outlived its instance; to delete it and its data: aws ec2 delete-volume --region %s --volume-id %s", s.GetRegion(), s.GetId())))
 	}
-	return v.Headed(table)
+	return v.Headed(headLast(table, "NOTE"))
+}
+
+// IsVolume reports whether a stray is a volume that has outlived its instance.
+func IsVolume(s *spotdv1.Stray) bool { return strings.HasPrefix(s.GetId(), "vol-") }
+
+// KeptVolumes names the volumes that outlive a request: those of the instances
+// that end with it, and those among the strays that its earlier instances left.
+func KeptVolumes(request string, ending []*spotdv1.Instance, strays []*spotdv1.Stray) []screen.Text {
+	var lines []screen.Text
+	named := map[string]bool{}
+	for _, i := range ending {
+		for _, id := range i.GetKeptVolumes() {
+			lines, named[id] = append(lines, screen.Format("%s will outlive %s", id, i.GetId())), true
+		}
+	}
+	for _, s := range strays {
+		if IsVolume(s) && s.GetRequest() == request && !s.GetForeign() && !named[s.GetId()] {
+			lines = append(lines, screen.Format("%s was left by an earlier instance", s.GetId()))
+		}
+	}
+	if len(lines) == 0 {
+		return nil
+	}
+	return append(lines, `EC2 charges for a volume until it is deleted; "spotcli strays" says how, once its instance has ended.`)
 }
 
 // Server describes the daemon and the caller.
@@ -161,16 +188,17 @@ func (l *Log) Line(e *spotdv1.Event) screen.Text {
 }
 
 var eventStyles = map[spotdv1.EventType]screen.Style{
-	spotdv1.EventType_EVENT_TYPE_CREATED:              screen.Cyan,
-	spotdv1.EventType_EVENT_TYPE_UPDATED:              screen.Cyan,
-	spotdv1.EventType_EVENT_TYPE_DELETING:             screen.Cyan,
-	spotdv1.EventType_EVENT_TYPE_INSTANCE_READY:       screen.Green,
-	spotdv1.EventType_EVENT_TYPE_ROLLOUT_FINISHED:     screen.Green,
-	spotdv1.EventType_EVENT_TYPE_INSTANCE_INTERRUPTED: screen.Yellow,
-	spotdv1.EventType_EVENT_TYPE_INSTANCE_AT_RISK:     screen.Yellow,
-	spotdv1.EventType_EVENT_TYPE_FALLBACK:             screen.Yellow,
-	spotdv1.EventType_EVENT_TYPE_DRIFT:                screen.Yellow,
-	spotdv1.EventType_EVENT_TYPE_STRAYS_FOUND:         screen.Yellow,
-	spotdv1.EventType_EVENT_TYPE_ROLLED_BACK:          screen.Red,
-	spotdv1.EventType_EVENT_TYPE_CALL_FAILED:          screen.Red,
+	spotdv1.EventType_EVENT_TYPE_CREATED:                  screen.Cyan,
+	spotdv1.EventType_EVENT_TYPE_UPDATED:                  screen.Cyan,
+	spotdv1.EventType_EVENT_TYPE_DELETING:                 screen.Cyan,
+	spotdv1.EventType_EVENT_TYPE_INSTANCE_READY:           screen.Green,
+	spotdv1.EventType_EVENT_TYPE_ROLLOUT_FINISHED:         screen.Green,
+	spotdv1.EventType_EVENT_TYPE_INSTANCE_INTERRUPTED:     screen.Yellow,
+	spotdv1.EventType_EVENT_TYPE_INSTANCE_AT_RISK:         screen.Yellow,
+	spotdv1.EventType_EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT: screen.Yellow,
+	spotdv1.EventType_EVENT_TYPE_FALLBACK:                 screen.Yellow,
+	spotdv1.EventType_EVENT_TYPE_DRIFT:                    screen.Yellow,
+	spotdv1.EventType_EVENT_TYPE_STRAYS_FOUND:             screen.Yellow,
+	spotdv1.EventType_EVENT_TYPE_ROLLED_BACK:              screen.Red,
+	spotdv1.EventType_EVENT_TYPE_CALL_FAILED:              screen.Red,
 }

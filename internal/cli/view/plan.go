@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"slices"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cli/screen"
@@ -10,17 +11,18 @@ import (
 // Plans shows what an apply would do, and counts the requests that it leaves be.
 func (v View) Plans(plans []*spotdv1.Plan) []screen.Text {
 	var lines []screen.Text
-	count := map[spotdv1.Action]int{}
+	count, flag := map[spotdv1.Action]int{}, discardFlag(plans)
 	for _, p := range plans {
 		count[p.GetAction()]++
-		if p.GetAction() == spotdv1.Action_ACTION_NONE && len(p.GetDrift()) == 0 {
+		// The impact on an unchanged request is that of its drift or its disks, if any.
+		acts := p.GetAction() != spotdv1.Action_ACTION_NONE || len(p.GetDrift()) > 0 || discards(p) != ""
+		if !acts && len(p.GetWarnings()) == 0 {
 			continue
 		}
 		lines = append(lines, v.heading(p)+screen.Format(" (%s)", groupsFate(p)))
-		lines = append(lines, v.changes(p)...)
-		lines = append(lines, v.consequences(p)...)
-		if p.GetImpact().GetDiscardsDisks() {
-			lines = append(lines, "  "+v.Paint(screen.Red, "ends instances whose disks were meant to last; apply needs --discard-disks"))
+		lines = slices.Concat(lines, v.changes(p), v.notes(p))
+		if acts {
+			lines = append(lines, v.impact(p, "; apply needs "+flag)...)
 		}
 	}
 	if count[spotdv1.Action_ACTION_NONE] == len(plans) {
@@ -37,14 +39,37 @@ func (v View) Plans(plans []*spotdv1.Plan) []screen.Text {
 		part(spotdv1.Action_ACTION_UPDATE, "to change"), part(spotdv1.Action_ACTION_NONE, "unchanged"))+".")
 }
 
-// Applied shows what an apply accepted for one request.
-func (v View) Applied(result *spotdv1.ApplyResult) []screen.Text {
+// Applied shows what an apply accepted for one request, with or without consent
+// to discard its disks.
+func (v View) Applied(result *spotdv1.ApplyResult, consent bool) []screen.Text {
 	p := result.GetPlan()
 	lines := []screen.Text{v.heading(p) + screen.Format(" %s (generation %d)", actions[p.GetAction()].done, result.GetSpotRequest().GetGeneration())}
 	if p.GetAction() == spotdv1.Action_ACTION_UPDATE {
 		lines = append(lines, v.changes(p)...)
 	}
-	return append(lines, v.consequences(p)...)
+	if lines = append(lines, v.notes(p)...); p.GetAction() == spotdv1.Action_ACTION_NONE && discards(p) == "" {
+		return lines
+	}
+	return append(lines, v.impact(p, when(!consent, "; apply needs --discard-disks="+screen.Plain(p.GetName())))...)
+}
+
+// discardFlag returns the flag that allows what the plans do to lasting disks.
+// The bare flag covers only one request.
+func discardFlag(plans []*spotdv1.Plan) screen.Text {
+	var names []screen.Text
+	for _, p := range plans {
+		if discards(p) != "" {
+			names = append(names, screen.Plain(p.GetName()))
+		}
+	}
+	return "--discard-disks" + when(len(names) > 1, "="+screen.Join(",", names...))
+}
+
+// discards names the instances that end although their disks were meant to last.
+func discards(p *spotdv1.Plan) screen.Text {
+	i := p.GetImpact()
+	which := cmp.Or(around("", list(i.GetDiscardedInstances()), ","), when(i.GetDiscardsDisks(), "instances"))
+	return around("ends ", which, " whose disks were meant to last")
 }
 
 var actions = map[spotdv1.Action]struct {
@@ -106,16 +131,29 @@ func value(v *string) screen.Text {
 	return screen.Plain(cmp.Or(*v, `""`))
 }
 
-func (v View) consequences(p *spotdv1.Plan) []screen.Text {
+// notes shows a plan's drift and warnings.
+func (v View) notes(p *spotdv1.Plan) []screen.Text {
 	var lines []screen.Text
-	for _, c := range p.GetDrift() {
-		lines = append(lines, "  "+v.Paint(screen.Yellow, "drift: ")+screen.Join("; ", v.cause(c), screen.Plain(c.GetFix())))
+	add := func(label screen.Text, conditions []*spotdv1.Condition) {
+		for _, c := range conditions {
+			lines = append(lines, "  "+v.Paint(screen.Yellow, label)+screen.Join("; ", v.cause(c), screen.Plain(c.GetFix())))
+		}
 	}
-	work := work(p.GetImpact())
-	if p.GetAction() == spotdv1.Action_ACTION_NONE && work == "" {
-		return lines
+	add("drift: ", p.GetDrift())
+	add("warning: ", p.GetWarnings())
+	return lines
+}
+
+// impact shows what happens in EC2. The advice follows the line about lasting disks.
+func (v View) impact(p *spotdv1.Plan, advice screen.Text) []screen.Text {
+	i := p.GetImpact()
+	lines := []screen.Text{
+		when(p.GetAction() != spotdv1.Action_ACTION_NONE || work(i) != "", screen.Join("; ", cmp.Or(work(i), "launches and ends no instance"), cost(i))),
+		when(i.GetUncertain(), v.Paint(screen.Yellow, "the count is uncertain: more may end, depending on what EC2 launches")),
+		when(i.GetKeptVolumes() > 0, "leaves "+Count(i.GetKeptVolumes(), "volume")+" behind, charged for until deleted; see spotcli strays"),
+		v.Paint(screen.Red, around("", discards(p), advice)),
 	}
-	return append(lines, "  "+screen.Join("; ", cmp.Or(work, "launches and ends no instance"), cost(p.GetImpact())))
+	return screen.Indent("  ", slices.DeleteFunc(lines, func(line screen.Text) bool { return line == "" }))
 }
 
 func work(i *spotdv1.Impact) screen.Text {

@@ -54,13 +54,31 @@ func behind(r *spotdv1.SpotRequest) bool {
 // Note says in a few words what most needs saying about a request, if anything.
 func Note(r *spotdv1.SpotRequest) screen.Text {
 	s := r.GetStatus()
-	switch {
-	case len(s.GetConditions()) > 0:
-		return screen.Plain(s.GetConditions()[0].GetMessage())
-	case behind(r):
-		return "a change has just been accepted"
+	first := slices.IndexFunc(s.GetConditions(), func(c *spotdv1.Condition) bool { return c.GetReason() != spotdv1.Reason_REASON_DRAINING })
+	note := rollout(s)
+	if first >= 0 {
+		note = screen.Plain(s.GetConditions()[first].GetMessage())
+	} else if behind(r) {
+		note = "a change has just been accepted"
 	}
-	return rollout(s)
+	return screen.Join("; ", note, Draining(s))
+}
+
+// Draining writes "20 draining, until 10:41 UTC". It is empty if nothing drains.
+func Draining(s *spotdv1.Status) screen.Text {
+	return cmp.Or(screen.Plain(client.Condition(s, spotdv1.Reason_REASON_DRAINING).GetMessage()), drainingCapacity(s))
+}
+
+func drainingCapacity(s *spotdv1.Status) screen.Text {
+	return when(s.GetDrainingCapacity() > 0, Amount(s.GetDrainingCapacity())+" draining")
+}
+
+// runningAbove writes the capacity that runs and is not draining, if there is
+// more of it than some amount.
+func runningAbove(s *spotdv1.Status, amount float64) screen.Text {
+	staying := s.GetRunningCapacity() - s.GetDrainingCapacity()
+	// Fractional weights leave a trace in the difference, which Amount rounds away.
+	return when(staying > amount && Amount(staying) != Amount(amount), Amount(staying)+" running")
 }
 
 var beyondAnySpec = []spotdv1.Reason{spotdv1.Reason_REASON_UNREACHABLE, spotdv1.Reason_REASON_CREDENTIALS, spotdv1.Reason_REASON_STORAGE}
@@ -68,9 +86,9 @@ var beyondAnySpec = []spotdv1.Reason{spotdv1.Reason_REASON_UNREACHABLE, spotdv1.
 // Progress sums a request up for someone who waits on it.
 func (v View) Progress(r *spotdv1.SpotRequest) screen.Text {
 	s := r.GetStatus()
-	amounts := Readiness(r) + when(s.GetRollout() == nil && s.GetRunningCapacity() > s.GetReadyCapacity(), ", "+Amount(s.GetRunningCapacity())+" running")
+	amounts := screen.Join(", ", Readiness(r), when(s.GetRollout() == nil, runningAbove(s, s.GetReadyCapacity())))
 	if r.GetDeleteTime() != nil {
-		amounts = Amount(s.GetRunningCapacity()) + " running"
+		amounts = cmp.Or(runningAbove(s, 0), when(Draining(s) == "", "0 running"))
 	}
 	var obstacle screen.Text
 	// The change may well be the cure for what held up the generation before it.
@@ -80,7 +98,7 @@ func (v View) Progress(r *spotdv1.SpotRequest) screen.Text {
 	if behind(r) {
 		return screen.Join("; ", "accepted", obstacle)
 	}
-	return screen.Join("; ", v.Phase(r)+", "+amounts, rollout(s), obstacle)
+	return screen.Join("; ", screen.Join(", ", v.Phase(r), amounts, Draining(s)), rollout(s), obstacle)
 }
 
 func rollout(s *spotdv1.Status) screen.Text {
@@ -94,77 +112,24 @@ func rollout(s *spotdv1.Status) screen.Text {
 	return screen.Format("revision %d: %s new ready, %s old left", s.GetRevision(), Amount(r.GetUpdatedCapacity()), Amount(r.GetOutdatedCapacity()))
 }
 
-// Why explains where a request stands, and what to do about it.
-func (v View) Why(r *spotdv1.SpotRequest) []screen.Text {
-	s := r.GetStatus()
-	headline := Readiness(r) + around(" for ", v.age(s.GetPhaseTime()), "") + ". " + v.verdict(r)
-	var table screen.Table
-	for _, c := range s.GetConditions() {
-		if c.GetReason() == spotdv1.Reason_REASON_UNREACHABLE {
-			table.Add(v.Paint(screen.Yellow, "stale"), cmp.Or(around("EC2 was last read ", v.ago(c.GetSince()), ", so these figures may be out of date"), "EC2 has not been read yet"))
-		}
+// rollingOut tells a new revision from a replacement within one, as when a pool is removed.
+func rollingOut(s *spotdv1.Status) screen.Text {
+	if s.GetRollout().GetFromRevision() == s.GetRevision() {
+		return "replacing instances within " + rollout(s)
 	}
-	if s.GetRollout() != nil {
-		table.Add(v.Paint(screen.Bold, "doing"), "rolling out "+rollout(s))
-	}
-	return slices.Concat([]screen.Text{headline}, append(table, v.conditions(s)...).Lines())
-}
-
-func (v View) verdict(r *spotdv1.SpotRequest) screen.Text {
-	s := r.GetStatus()
-	switch obstacle := client.Obstacle(s); {
-	case obstacle != nil && !obstacle.GetWaitingHelps():
-		return v.Paint(screen.Red, "Waiting will not fix this.")
-	case obstacle != nil:
-		return v.Paint(screen.Yellow, "Waiting may fix this.")
-	case behind(r):
-		return "A change has just been accepted."
-	}
-	switch s.GetPhase() {
-	case spotdv1.Status_Ready:
-		return v.Paint(screen.Green, cmp.Or(when(len(s.GetConditions()) == 0, "Nothing is wrong."), "Nothing is in the way."))
-	case spotdv1.Status_Paused:
-		return "spotd changes nothing while it is paused."
-	case spotdv1.Status_Finished:
-		return "It has run its course."
-	case spotdv1.Status_Deleting:
-		return "It is being deleted."
-	case spotdv1.Status_RolledBack:
-		return "The latest revision was rolled back."
-	}
-	return "Nothing is in the way" + when(s.GetRunningCapacity() > s.GetReadyCapacity(), "; "+Amount(s.GetRunningCapacity())+" running, not all ready yet") + "."
-}
-
-func (v View) conditions(s *spotdv1.Status) screen.Table {
-	var table screen.Table
-	for _, c := range s.GetConditions() {
-		table = append(table, v.condition(c)...)
-	}
-	return table
-}
-
-func (v View) condition(c *spotdv1.Condition) screen.Table {
-	table := screen.Table{{v.Paint(screen.Bold, cmp.Or(when(c.GetBlocking(), "cause"), "note")), v.cause(c)}}
-	if c.GetDetail() != "" {
-		table.Add(v.Paint(screen.Bold, "EC2"), screen.Plain(c.GetDetail()))
-	}
-	if c.GetFix() != "" {
-		table.Add(v.Paint(screen.Bold, "fix"), screen.Plain(c.GetFix()))
-	}
-	return table
-}
-
-func (v View) cause(c *spotdv1.Condition) screen.Text {
-	return screen.Plain(c.GetMessage()) + around(" (", screen.Join(", ", screen.Plain(c.GetCode()), v.ago(c.GetSince())), ")")
+	return "rolling out " + rollout(s)
 }
 
 // Rollout says how far a request's rollout has come.
 func (v View) Rollout(r *spotdv1.SpotRequest) []screen.Text {
 	s := r.GetStatus()
 	state := screen.Format("runs revision %d, with no rollout under way", s.GetRevision())
-	if s.GetRollout() != nil {
-		state = screen.Format("is moving from revision %d to %s", s.GetRollout().GetFromRevision(), rollout(s))
-	} else if behind(r) {
+	switch from := s.GetRollout().GetFromRevision(); {
+	case from != 0 && from != s.GetRevision():
+		state = screen.Format("is moving from revision %d to %s", from, rollout(s))
+	case s.GetRollout() != nil:
+		state = "is " + rollingOut(s)
+	case behind(r):
 		state = "has a change that spotd has yet to act on"
 	}
 	headline := screen.Format("%s %s (%s, %s).", r.GetName(), state, v.Phase(r), Readiness(r))
@@ -198,7 +163,7 @@ func (v View) Describe(r *spotdv1.SpotRequest) []screen.Text {
 	fact("Labels", list(labels))
 	fact("Kind", Enum(r.GetSpec().GetKind())+around(" in ", screen.Plain(r.GetSpec().GetRegion()), ""))
 	fact("Phase", v.Phase(r)+around(" for ", v.age(s.GetPhaseTime()), ""))
-	fact("Capacity", screen.Join(", ", Readiness(r), Amount(s.GetRunningCapacity())+" running",
+	fact("Capacity", screen.Join(", ", Readiness(r), Amount(s.GetRunningCapacity())+" running", drainingCapacity(s),
 		when(s.GetOnDemandCapacity() > 0, Amount(s.GetOnDemandCapacity())+" on-demand"),
 		when(s.GetFallbackCapacity() > 0, Amount(s.GetFallbackCapacity())+" as fallback")))
 	fact("Zones", Zones(r))

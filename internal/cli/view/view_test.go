@@ -61,6 +61,74 @@ func TestPlans(t *testing.T) {
 1 to create, 2 to change, 2 unchanged.`)
 }
 
+func TestPlansSayWhatBecomesOfDisks(t *testing.T) {
+	plans := parse(t, &spotdv1.PlanResponse{}, `
+		plans{name:"ann" action:ACTION_UPDATE kind:KIND_SPOT_INSTANCE
+			impact{removed_instances:2 discards_disks:true discarded_instances:["i-1","i-2"] kept_volumes:2 uncertain:true}}
+		plans{name:"bob" action:ACTION_NONE kind:KIND_SPOT_INSTANCE impact{discards_disks:true discarded_instances:"i-3"}}
+		plans{name:"ci" action:ACTION_NONE kind:KIND_EC2_FLEET impact{removed_instances:35} warnings{message:"the price cap is too low" fix:"raise it"}}`).GetPlans()
+	wantLines(t, at.Plans(plans), `
+~ ann (spot-instance)
+  ends 2 instances
+  the count is uncertain: more may end, depending on what EC2 launches
+  leaves 2 volumes behind, charged for until deleted; see spotcli strays
+  ends i-1, i-2, whose disks were meant to last; apply needs --discard-disks=ann,bob
+= bob (spot-instance)
+  ends i-3, whose disks were meant to last; apply needs --discard-disks=ann,bob
+= ci (ec2-fleet)
+  warning: the price cap is too low; raise it
+
+1 to change, 2 unchanged.`)
+	wantLines(t, at.Plans(plans[1:2]), `
+= bob (spot-instance)
+  ends i-3, whose disks were meant to last; apply needs --discard-disks
+No changes to 1 request.`)
+	wantLines(t, at.Applied(&spotdv1.ApplyResult{Plan: plans[2]}, false), `
+= ci unchanged (generation 0)
+  warning: the price cap is too low; raise it`)
+}
+
+const draining = `draining_capacity:20 conditions{reason:REASON_DRAINING waiting_helps:true message:"20 draining, until 10:41 UTC"} `
+
+func TestWhyHeadline(t *testing.T) {
+	for status, want := range map[string]screen.Text{
+		`phase:Finished`: "It has run its course.",
+		`phase:Finished conditions{reason:REASON_INTERRUPTED blocking:true}`:     "EC2 reclaimed instances, which a one-time request does not replace.",
+		`phase:Holding conditions{reason:REASON_INTERRUPTED blocking:true}`:      "EC2 reclaimed instances, which a one-time request does not replace.",
+		`phase:Finished conditions{reason:REASON_OUTCOME_UNKNOWN blocking:true}`: "Its instances ended unseen, so the outcome is unknown.",
+		`phase:Ready conditions{reason:REASON_DISKS_AT_RISK}`:                    "Disks that were meant to last are at risk.",
+		`phase:Progressing conditions{reason:REASON_DRIFT}`:                      "Something was changed outside spotd.",
+		`phase:Progressing conditions{reason:REASON_MODIFYING}`:                  "EC2 is still changing the fleet.",
+		`phase:Progressing running_capacity:2`:                                   "Nothing is in the way; 2 running, not all ready yet.",
+		`phase:Progressing running_capacity:20 ` + draining:                      "20 draining, until 10:41 UTC.",
+		`phase:Progressing running_capacity:22 ` + draining:                      "2 running, not all ready yet. 20 draining, until 10:41 UTC.",
+		`phase:Deleting running_capacity:20 ` + draining:                         "It is being deleted. 20 draining, until 10:41 UTC.",
+	} {
+		if got := at.Why(parse(t, &spotdv1.SpotRequest{}, `status{`+status+`}`))[0]; got != "0 of 0 ready. "+want {
+			t.Errorf("%s: got %q", status, got)
+		}
+	}
+}
+
+func TestDrainingIsNotCalledUnready(t *testing.T) {
+	r := parse(t, &spotdv1.SpotRequest{}, `status{phase:Progressing ready_capacity:0.1 target_capacity:1 running_capacity:20.1 conditions{message:"a tag is gone"} `+draining+`}`)
+	deleting := parse(t, &spotdv1.SpotRequest{}, `delete_time{} status{phase:Deleting running_capacity:20 `+draining+`}`)
+	wantLines(t, []screen.Text{at.Progress(r), at.Progress(deleting), Note(r), at.Describe(r)[1]}, `
+Progressing, 0.1 of 1 ready, 20 draining, until 10:41 UTC
+Deleting, 20 draining, until 10:41 UTC
+a tag is gone; 20 draining, until 10:41 UTC
+Capacity    0.1 of 1 ready, 20.1 running, 20 draining`)
+}
+
+func TestRolloutMovesOnlyBetweenRevisions(t *testing.T) {
+	for from, want := range map[string]screen.Text{"0": "rolling out", "1": "moving from revision 1 to", "2": "replacing instances within"} {
+		r := parse(t, &spotdv1.SpotRequest{}, `name:"ci" status{revision:2 rollout{outdated_capacity:3 from_revision:`+from+`}}`)
+		if got := at.Rollout(r)[0]; got != "ci is "+want+" revision 2: 0 new ready, 3 old left (Progressing, 0 of 0 ready)." {
+			t.Errorf("got %q", got)
+		}
+	}
+}
+
 func TestWhy(t *testing.T) {
 	for status, want := range map[string]string{
 		`phase:Ready ready_capacity:8`: `
@@ -74,6 +142,13 @@ fix    raise it`,
 0 of 8 ready for 41m. Waiting may fix this.
 stale  EC2 was last read 10m ago, so these figures may be out of date
 cause  EC2 does not answer (10m ago)`,
+		`phase:Holding observe_time{seconds:999970} conditions{reason:REASON_UNREACHABLE blocking:true waiting_helps:true message:"a call fails" since{seconds:999400}}`: `
+0 of 8 ready for 41m. Waiting may fix this.
+stale  EC2 was last read 30s ago, so these figures may be out of date
+cause  a call fails (10m ago)`,
+		`phase:Holding observe_time{seconds:999400} conditions{reason:REASON_PRICE_CAP blocking:true message:"the price cap is reached"}`: `
+0 of 8 ready for 41m. Waiting will not fix this.
+cause  the price cap is reached`,
 	} {
 		wantLines(t, at.Why(parse(t, &spotdv1.SpotRequest{}, `status{target_capacity:8 phase_time{seconds:997540} `+status+`}`)), want)
 	}
@@ -82,10 +157,12 @@ cause  EC2 does not answer (10m ago)`,
 func TestInstances(t *testing.T) {
 	wantLines(t, at.Instances(parse(t, &spotdv1.ListInstancesResponse{}, `
 		instances{request:"ci" id:"i-1" state:"running" ready:true type:"m5.large" zone:"a" private_ip:"10.0.0.1" revision:2 launch_time{seconds:990000}}
-		instances{request:"ci" id:"i-2" state:"running" on_demand:true drain_cause:DRAIN_CAUSE_RETIRED awaiting:HOOK_DRAIN}`).GetInstances(), Columns{Request: true}), `
+		instances{request:"ci" id:"i-2" state:"running" on_demand:true drain_cause:DRAIN_CAUSE_RETIRED retire_reason:RETIRE_REASON_SCALE_IN awaiting:HOOK_DRAIN}
+		instances{request:"ci" id:"i-3" state:"running" drain_cause:DRAIN_CAUSE_INTERRUPTION drain_result:DRAIN_RESULT_TIMED_OUT}`).GetInstances(), Columns{Request: true}), `
 REQUEST  ID   STATE    TYPE      ZONE  PRIVATE-IP  REV  AGE  NOTE
 ci       i-1  running  m5.large  a     10.0.0.1    2    2h
-ci       i-2  running  -         -     -           0    -    leaving: retired, awaits the drain hook, on-demand`)
+ci       i-2  running  -         -     -           0    -    leaving: retired (scale-in), awaits the drain hook, on-demand
+ci       i-3  running  -         -     -           0    -    leaving: interruption, drain timed-out`)
 }
 
 func TestPricesShowEvenABriefSpike(t *testing.T) {

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// terminal returns a terminal on which a line has been typed.
+func terminal(t *testing.T, line string) *os.File {
+	t.Helper()
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
+	check(err)
+	t.Cleanup(func() { keyboard.Close() })
+	check(unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
+	check(err)
+	tty, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	check(err)
+	t.Cleanup(func() { tty.Close() })
+	_, err = fmt.Fprintln(keyboard, line)
+	check(err)
+	return tty
+}
+
+func TestDeleteAsks(t *testing.T) {
+	const lasting = `interruption_behavior:INTERRUPTION_BEHAVIOR_STOP`
+	for _, tc := range []struct {
+		name, flags, spec, instances, answer string
+		stderr                               string
+		sent                                 string // the delete, if there is one
+	}{
+		{name: "after naming the volumes", instances: withVolume, answer: "n", stderr: "vol-1 will outlive i-1\nvol-0 was left by an earlier instance\n"},
+		{name: "and a yes is no consent for disks", instances: withVolume, answer: "y", stderr: "end its 1 instance? [y/N]", sent: `name:"ci"etag:"e"request_id`},
+		{name: "about lasting disks", flags: "--discard-disks", spec: lasting, instances: withVolume, answer: "y", stderr: "whose disks were meant to last? [y/N]", sent: `name:"ci"etag:"e"discard_disks:true`},
+		{name: "if no lasting disk is left", spec: lasting, answer: "y", stderr: "end its 0 instances? [y/N]", sent: `name:"ci"etag:"e"request_id`},
+		{name: "nothing that needs the flag", spec: lasting, instances: withVolume, stderr: "add --discard-disks"},
+		{name: "nothing that needs a release", flags: "--keep-instances", spec: lasting, instances: withVolume, stderr: "spotcli release ci"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			daemon := serve(t, replies{"GetSpotRequest": `name:"ci" etag:"e" spec{` + tc.spec + `}`, "ListInstances": tc.instances, "ListStrays": strays, "DeleteSpotRequest": ci}, nil)
+			var stdout, stderr strings.Builder
+			code := Run(t.Context(), strings.Fields("--addr "+daemon.addr+" delete ci "+tc.flags), terminal(t, tc.answer), &stdout, &stderr)
+			_, sent, deleted := strings.Cut(daemon.asked(), "DeleteSpotRequest ")
+			if !strings.Contains(stderr.String(), tc.stderr) || strings.Contains(stderr.String(), "[y/N]") != (tc.answer != "") ||
+				deleted != (tc.sent != "") || (code == 0) != deleted || !strings.HasPrefix(sent, tc.sent) {
+				t.Errorf("exit %d\nstderr: %s\nasked: %s", code, &stderr, daemon.asked())
+			}
+		})
+	}
+}

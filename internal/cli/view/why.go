@@ -1,0 +1,96 @@
+package view
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/spotd-project/spotd/client"
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cli/screen"
+)
+
+// Why explains where a request stands, and what to do about it.
+func (v View) Why(r *spotdv1.SpotRequest) []screen.Text {
+	s := r.GetStatus()
+	headline := Readiness(r) + around(" for ", v.age(s.GetPhaseTime()), "") + ". " + v.summary(r)
+	var table screen.Table
+	if c := client.Condition(s, spotdv1.Reason_REASON_UNREACHABLE); c != nil {
+		lastRead := v.ago(cmp.Or(s.GetObserveTime(), c.GetSince()))
+		table.Add(v.Paint(screen.Yellow, "stale"), cmp.Or(around("EC2 was last read ", lastRead, ", so these figures may be out of date"), "EC2 has not been read yet"))
+	}
+	if s.GetRollout() != nil {
+		table.Add(v.Paint(screen.Bold, "doing"), rollingOut(s))
+	}
+	return slices.Concat([]screen.Text{headline}, append(table, v.conditions(s)...).Lines())
+}
+
+// summary is the part of the headline that follows the figures.
+func (v View) summary(r *spotdv1.SpotRequest) screen.Text {
+	s := r.GetStatus()
+	switch obstacle := client.Obstacle(s); {
+	case client.Condition(s, spotdv1.Reason_REASON_INTERRUPTED).GetBlocking():
+		return v.Paint(screen.Red, "EC2 reclaimed instances, which a one-time request does not replace.")
+	case client.Condition(s, spotdv1.Reason_REASON_OUTCOME_UNKNOWN).GetBlocking():
+		return v.Paint(screen.Red, "Its instances ended unseen, so the outcome is unknown.")
+	case obstacle != nil && !obstacle.GetWaitingHelps():
+		return v.Paint(screen.Red, "Waiting will not fix this.")
+	case obstacle != nil:
+		return v.Paint(screen.Yellow, "Waiting may fix this.")
+	case behind(r):
+		return "A change has just been accepted."
+	}
+	remarks := v.Paint(screen.Yellow, remarks(s))
+	if sentence, ok := phaseSentences[s.GetPhase()]; ok {
+		return screen.Join(" ", sentence, remarks)
+	}
+	if s.GetPhase() == spotdv1.Status_Ready {
+		return cmp.Or(remarks, v.Paint(screen.Green, cmp.Or(when(len(s.GetConditions()) == 0, "Nothing is wrong."), "Nothing is in the way.")))
+	}
+	unready := around("", runningAbove(s, s.GetReadyCapacity()), ", not all ready yet")
+	if remarks != "" {
+		return screen.Join(" ", around("", unready, "."), remarks)
+	}
+	return screen.Join("; ", "Nothing is in the way", unready) + "."
+}
+
+var phaseSentences = map[spotdv1.Status_Phase]screen.Text{
+	spotdv1.Status_Paused:     "spotd changes nothing while it is paused.",
+	spotdv1.Status_Finished:   "It has run its course.",
+	spotdv1.Status_Deleting:   "It is being deleted.",
+	spotdv1.Status_RolledBack: "The latest revision was rolled back.",
+}
+
+// remarks words what blocks nothing, but would contradict "Nothing is in the way".
+func remarks(s *spotdv1.Status) screen.Text {
+	remark := func(reason spotdv1.Reason, sentence screen.Text) screen.Text {
+		return when(client.Condition(s, reason) != nil, sentence)
+	}
+	return screen.Join(" ",
+		around("", Draining(s), "."),
+		remark(spotdv1.Reason_REASON_DISKS_AT_RISK, "Disks that were meant to last are at risk."),
+		remark(spotdv1.Reason_REASON_DRIFT, "Something was changed outside spotd."),
+		remark(spotdv1.Reason_REASON_MODIFYING, "EC2 is still changing the fleet."))
+}
+
+func (v View) conditions(s *spotdv1.Status) screen.Table {
+	var table screen.Table
+	for _, c := range s.GetConditions() {
+		table = append(table, v.condition(c)...)
+	}
+	return table
+}
+
+func (v View) condition(c *spotdv1.Condition) screen.Table {
+	table := screen.Table{{v.Paint(screen.Bold, cmp.Or(when(c.GetBlocking(), "cause"), "note")), v.cause(c)}}
+	if c.GetDetail() != "" {
+		table.Add(v.Paint(screen.Bold, "EC2"), screen.Plain(c.GetDetail()))
+	}
+	if c.GetFix() != "" {
+		table.Add(v.Paint(screen.Bold, "fix"), screen.Plain(c.GetFix()))
+	}
+	return table
+}
+
+func (v View) cause(c *spotdv1.Condition) screen.Text {
+	return screen.Plain(c.GetMessage()) + around(" (", screen.Join(", ", screen.Plain(c.GetCode()), v.ago(c.GetSince())), ")")
+}
