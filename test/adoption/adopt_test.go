@@ -9,6 +9,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 const (
@@ -17,18 +18,18 @@ const (
 )
 
 // theirs has others create capacity, and returns its ids once it is ready.
-func (r *rig) theirs(k kind) []string {
-	ids := r.others.create(k)
+func (a *account) theirs(k scenario.Kind) []string {
+	ids := a.others.create(k)
 	time.Sleep(settling)
-	r.same("their instances", len(r.live()), 4)
+	scenario.Equal(a.T, "their instances", len(a.Live()), 4)
 	slices.Sort(ids)
 	return ids
 }
 
 // owners returns the distinct values of a spotd tag on all that runs, and on its groups.
-func (r *rig) owners(tag string) []string {
-	tags, values := r.tags(), map[string]bool{}
-	for _, i := range r.live() {
+func (a *account) owners(tag string) []string {
+	tags, values := a.tags(), map[string]bool{}
+	for _, i := range a.Live() {
 		values[i.Tags[tag]], values[tags[i.GroupID][tag]] = true, true
 	}
 	return slices.Sorted(maps.Keys(values))
@@ -36,180 +37,178 @@ func (r *rig) owners(tag string) []string {
 
 func newImage(s *spotdv1.Spec) { s.Launch.Image = new(nextImage) }
 
-func (r *rig) wantImage(want string, count int) {
-	r.t.Helper()
+func (a *account) wantImage(want string, count int) {
+	a.T.Helper()
 	var got []string
-	for _, i := range r.live() {
+	for _, i := range a.Live() {
 		got = append(got, i.Image)
 	}
-	r.same("the images that run", got, slices.Repeat([]string{want}, count))
+	scenario.Equal(a.T, "the images that run", got, slices.Repeat([]string{want}, count))
 }
 
 func TestAdoptionWritesNothingButTags(t *testing.T) {
 	t.Parallel()
 	for _, opts := range []ec2sim.Options{brisk, {Profile: ec2sim.Hostile}} {
 		t.Run(string(opts.Profile), func(t *testing.T) {
-			forKinds(t, allKinds, opts, func(r *rig, k kind) {
-				ids := r.theirs(k)
-				running, writes := idsOf(r.live()), r.watchWrites()
-				request := r.adopting("web", ids...)
-				r.same("the plan's action", r.plan(request).Action, spotdv1.Action_ACTION_ADOPT)
-				r.same("writes before the apply", writes(), []string{})
+			forKinds(t, scenario.AllKinds, opts, func(a *account, k scenario.Kind) {
+				ids := a.theirs(k)
+				running, writes := scenario.IDs(a.Live()), a.WatchWrites()
+				request := a.adopting("web", ids...)
+				scenario.Equal(a.T, "the plan's action", a.PlanAll(request).Plans[0].Action, spotdv1.Action_ACTION_ADOPT)
+				scenario.Equal(a.T, "writes before the apply", writes(), []string{})
 
-				r.apply(request)
-				r.wantUndisturbed(request)
-				r.Restart()
+				a.ReachAll(request)
+				a.wantUndisturbed(request)
+				a.Restart()
 				time.Sleep(settling)
-				r.wantUndisturbed(request)
-				r.same("writes", writes("CreateTags"), []string{})
-				r.same("groups", r.groups("web"), ids)
-				r.same("instances", idsOf(r.live()), running)
-				r.same("ready capacity", r.status("web").ReadyCapacity, 4.0)
-				r.same("owners", r.owners("spotd:request"), []string{"web"})
+				a.wantUndisturbed(request)
+				scenario.Equal(a.T, "writes", writes("CreateTags"), []string{})
+				scenario.Equal(a.T, "groups", a.Groups(), ids)
+				scenario.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
+				scenario.Equal(a.T, "ready capacity", a.Status().ReadyCapacity, 4.0)
+				scenario.Equal(a.T, "owners", a.owners("spotd:request"), []string{"web"})
 			})
 		})
 	}
 }
 
 func TestWhatAnotherRequestOwnsCannotBeAdopted(t *testing.T) {
-	forKinds(t, allKinds, instant, func(r *rig, k kind) {
-		r.apply(r.request("first", k))
-		writes, second := r.watchWrites(), r.adopting("second", r.groups("first")...)
+	forKinds(t, scenario.AllKinds, instant, func(a *account, k scenario.Kind) {
+		a.ReachAll(a.request("first", k))
+		writes, second := a.WatchWrites(), a.adopting("second", a.Of("first").Groups()...)
 		for _, takeOver := range []bool{false, true} {
-			r.wantRefusal(r.tryApply(takeOver, second), owned, "belongs to the request first; release that one first")
+			a.WantRefusal(a.TryApply(&spotdv1.ApplyRequest{TakeOver: takeOver}, second), owned, "belongs to the request first; release that one first")
 		}
-		r.same("writes", writes(), []string{})
+		scenario.Equal(a.T, "writes", writes(), []string{})
 
-		ids := r.others.create(k)
-		r.wantRefusal(r.tryApply(false, r.adopting("one", ids...), r.adopting("two", ids...)), owned, "belongs to the request one")
-		r.same("whether one of the two was stored", r.Store.Get("one") != nil, false)
+		ids := a.others.create(k)
+		a.WantRefusal(a.TryApply(nil, a.adopting("one", ids...), a.adopting("two", ids...)), owned, "belongs to the request one")
+		scenario.Equal(a.T, "whether one of the two was stored", a.Of("one").Get() != nil, false)
 	})
 }
 
 func TestALostStateIsRecoveredOnlyOnPurpose(t *testing.T) {
 	t.Parallel()
-	recoveries := map[string]func(r *rig, k kind, ids []string) *spotdv1.SpotRequest{
-		"from the ids alone": func(r *rig, _ kind, ids []string) *spotdv1.SpotRequest { return r.adopting("web", ids...) },
-		"from the spec file": func(r *rig, k kind, ids []string) *spotdv1.SpotRequest {
-			request := r.request("web", k)
+	recoveries := map[string]func(a *account, k scenario.Kind, ids []string) *spotdv1.SpotRequest{
+		"from the ids alone": func(a *account, _ scenario.Kind, ids []string) *spotdv1.SpotRequest { return a.adopting("web", ids...) },
+		"from the spec file": func(a *account, k scenario.Kind, ids []string) *spotdv1.SpotRequest {
+			request := a.request("web", k)
 			request.Adopt = ids
 			return request
 		},
 	}
 	for name, recovery := range recoveries {
 		t.Run(name, func(t *testing.T) {
-			forKinds(t, allKinds, instant, func(lost *rig, k kind) {
-				lost.apply(lost.request("web", k))
-				ids, running := lost.groups("web"), idsOf(lost.live())
+			forKinds(t, scenario.AllKinds, instant, func(lost *account, k scenario.Kind) {
+				lost.ReachAll(lost.request("web", k))
+				ids, running := lost.Groups(), scenario.IDs(lost.Live())
 				lost.Stop()
 
-				r := newRig(lost.t, lost.Sim)
-				writes, request := r.watchWrites(), recovery(r, k, ids)
-				r.wantRefusal(r.tryApply(false, request), owned, "--take-over")
+				a := newAccount(lost.NewDaemon())
+				writes, request := a.WatchWrites(), recovery(a, k, ids)
+				a.WantRefusal(a.TryApply(nil, request), owned, "--take-over")
 				time.Sleep(settling)
-				r.same("writes before it is taken over", writes(), []string{})
+				scenario.Equal(a.T, "writes before it is taken over", writes(), []string{})
 
-				r.must(r.tryApply(true, request))
-				r.AwaitPhase("web", spotdv1.Status_Ready)
-				r.wantUndisturbed(request)
-				r.same("writes", writes("CreateTags", "ModifyInstanceAttribute"), []string{})
-				r.same("instances", idsOf(r.live()), running)
-				r.same("owners", r.owners("spotd:owner"), []string{r.Store.ID()})
-				strays, err := r.ListStrays(r.t.Context(), &spotdv1.ListStraysRequest{})
-				r.must(err)
-				r.same("strays", len(strays.Strays), 0)
+				a.Check(a.TryApply(&spotdv1.ApplyRequest{TakeOver: true}, request))
+				a.AwaitPhase(spotdv1.Status_Ready)
+				a.wantUndisturbed(request)
+				scenario.Equal(a.T, "writes", writes("CreateTags", "ModifyInstanceAttribute"), []string{})
+				scenario.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
+				scenario.Equal(a.T, "owners", a.owners("spotd:owner"), []string{a.StoreID()})
+				scenario.Equal(a.T, "strays", len(a.Strays()), 0)
 
-				r.apply(edited(request, newImage))
-				r.wantImage(nextImage, 2)
+				a.ReachAll(scenario.Edited(request, newImage))
+				a.wantImage(nextImage, 2)
 				if k != spotInstance {
-					r.same("the fleet after a roll", r.groups("web"), ids)
+					scenario.Equal(a.T, "the fleet after a roll", a.Groups(), ids)
 				}
-				r.delete("web")
+				a.Delete()
 				time.Sleep(time.Minute)
-				r.same("what is left", r.tags(), map[string]map[string]string{})
+				scenario.Equal(a.T, "what is left", a.tags(), map[string]map[string]string{})
 			})
 		})
 	}
 }
 
 func TestReleaseLeavesEverythingRunningAndCanBeUndone(t *testing.T) {
-	forKinds(t, allKinds, instant, func(r *rig, k kind) {
+	forKinds(t, scenario.AllKinds, instant, func(a *account, k scenario.Kind) {
 		// A replacement would miss what spotd sets after launch, and differ from the others.
-		r.apply(edited(r.request("web", k), func(s *spotdv1.Spec) { s.Launch.SourceDestCheck = nil }))
-		ids, before, writes := r.groups("web"), r.tags(), r.watchWrites()
-		r.release("web")
+		a.ReachAll(scenario.Edited(a.request("web", k), func(s *spotdv1.Spec) { s.Launch.SourceDestCheck = nil }))
+		ids, before, writes := a.Groups(), a.tags(), a.WatchWrites()
+		a.Release()
 		time.Sleep(settling)
-		r.same("writes", writes("DeleteTags"), []string{})
+		scenario.Equal(a.T, "writes", writes("DeleteTags"), []string{})
 		for _, tags := range before {
 			maps.DeleteFunc(tags, func(key, _ string) bool { return strings.HasPrefix(key, "spotd:") })
 		}
-		r.same("everything, with its tags", r.tags(), before)
+		scenario.Equal(a.T, "everything, with its tags", a.tags(), before)
 
 		// EC2 still replaces what it reclaims.
-		r.must(r.Sim.Interrupt(r.live()[0].ID, 0))
+		a.Check(a.Sim.Interrupt(a.Live()[0].ID, 0))
 		time.Sleep(settling)
-		running := idsOf(r.live())
-		r.same("instances after an interruption", len(running), 2)
+		running := scenario.IDs(a.Live())
+		scenario.Equal(a.T, "instances after an interruption", len(running), 2)
 
-		other := newRig(r.t, r.Sim)
+		other := newAccount(a.NewDaemon())
 		request := other.adopting("again", ids...)
-		other.apply(request)
+		other.ReachAll(request)
 		other.wantUndisturbed(request)
-		r.same("instances", idsOf(r.live()), running)
-		r.same("owners", r.owners("spotd:request"), []string{"again"})
+		scenario.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
+		scenario.Equal(a.T, "owners", a.owners("spotd:request"), []string{"again"})
 	})
 }
 
 func TestAnInlineFleetScalesInPlaceAndRollsIntoANewOne(t *testing.T) {
 	t.Parallel()
 	for _, opts := range []ec2sim.Options{brisk, {Profile: ec2sim.Hostile, Speed: brisk.Speed}} {
-		run(t, string(opts.Profile), opts, func(r *rig) {
-			ids := r.theirs(spotFleet)
-			request := r.adopting("web", ids...)
-			r.apply(request)
-			writes := r.watchWrites()
+		run(t, string(opts.Profile), opts, func(a *account) {
+			ids := a.theirs(spotFleet)
+			request := a.adopting("web", ids...)
+			a.ReachAll(request)
+			writes := a.WatchWrites()
 			for _, capacity := range []int32{6, 0, 3} {
 				request.Spec.Capacity = &capacity
-				r.apply(request)
-				r.same("groups", r.groups("web"), ids)
-				r.wantImage(image, int(capacity))
+				a.ReachAll(request)
+				scenario.Equal(a.T, "groups", a.Groups(), ids)
+				a.wantImage(image, int(capacity))
 			}
-			r.same("writes", writes("CreateTags", "ModifySpotFleetRequest", "TerminateInstances"), []string{})
+			scenario.Equal(a.T, "writes", writes("CreateTags", "ModifySpotFleetRequest", "TerminateInstances"), []string{})
 
-			request = edited(request, newImage)
-			impact := r.plan(request).Impact
-			r.same("the plan", []any{impact.NewGroup, impact.RetiredGroups, impact.ReplacedInstances, impact.LowestReadyCapacity}, []any{true, ids, int32(3), 3.0})
+			request = scenario.Edited(request, newImage)
+			impact := a.PlanAll(request).Plans[0].Impact
+			scenario.Equal(a.T, "the plan", []any{impact.NewGroup, impact.RetiredGroups, impact.ReplacedInstances, impact.LowestReadyCapacity}, []any{true, ids, int32(3), 3.0})
 			start := time.Now()
-			r.apply(request)
+			a.ReachAll(request)
 			time.Sleep(settling)
-			r.wantImage(nextImage, 3)
-			span := r.Sim.World().CapacityRange(start, time.Now(), nil)
-			r.same("the least ready and the most live", []float64{span.LowestReady, span.HighestLive}, []float64{3, 4})
-			r.same("whether the old fleet is live", r.fleet(ids[0]).Live, false)
-			for _, i := range r.live() {
-				r.same("user data", i.UserData, "echo theirs")
+			a.wantImage(nextImage, 3)
+			span := a.Sim.World().CapacityRange(start, time.Now(), nil)
+			scenario.Equal(a.T, "the least ready and the most live", []float64{span.LowestReady, span.HighestLive}, []float64{3, 4})
+			scenario.Equal(a.T, "whether the old fleet is live", a.Fleet(ids[0]).Live, false)
+			for _, i := range a.Live() {
+				scenario.Equal(a.T, "user data", i.UserData, "echo theirs")
 			}
-			r.wantUndisturbed(request)
+			a.wantUndisturbed(request)
 		})
 	}
 }
 
 func TestTheTemplateOfAnAdoptedFleetStaysItsOwners(t *testing.T) {
 	t.Parallel()
-	run(t, string(ec2Fleet), instant, func(r *rig) {
-		ids := r.theirs(ec2Fleet)
-		request := r.adopting("web", ids...)
-		r.apply(request)
+	run(t, string(ec2Fleet), instant, func(a *account) {
+		ids := a.theirs(ec2Fleet)
+		request := a.adopting("web", ids...)
+		a.ReachAll(request)
 		template := request.Spec.LaunchTemplate.GetId()
-		r.others.addVersion(template, 1)
-		r.wantQuiet(settling, request)
+		a.others.addVersion(template, 1)
+		a.wantQuiet(settling, request)
 
-		r.apply(edited(request, func(s *spotdv1.Spec) { s.LaunchTemplate.Version = new("2") }))
-		r.wantImage(nextImage, 4)
-		r.same("groups", r.groups("web"), ids)
-		r.delete("web")
+		a.ReachAll(scenario.Edited(request, func(s *spotdv1.Spec) { s.LaunchTemplate.Version = new("2") }))
+		a.wantImage(nextImage, 4)
+		scenario.Equal(a.T, "groups", a.Groups(), ids)
+		a.Delete()
 		time.Sleep(time.Minute)
-		r.same("what is left", r.tags(), map[string]map[string]string{template: {}})
+		scenario.Equal(a.T, "what is left", a.tags(), map[string]map[string]string{template: {}})
 	})
 }
 
@@ -222,21 +221,21 @@ func TestAFileThatDiffersFromEC2AdoptsNothing(t *testing.T) {
 		"spec.capacity":                    func(s *spotdv1.Spec) { s.Capacity = new(int32(3)) },
 		"spec.launch_template.version":     func(s *spotdv1.Spec) { s.LaunchTemplate.Version = new("2") },
 	}
-	forKinds(t, allKinds, instant, func(r *rig, k kind) {
-		request := r.adopting("web", r.others.create(k)...)
+	forKinds(t, scenario.AllKinds, instant, func(a *account, k scenario.Kind) {
+		request := a.adopting("web", a.others.create(k)...)
 		if k == ec2Fleet {
-			r.others.addVersion(request.Spec.LaunchTemplate.GetId(), 1)
+			a.others.addVersion(request.Spec.LaunchTemplate.GetId(), 1)
 		}
-		writes := r.watchWrites()
+		writes := a.WatchWrites()
 		for path, edit := range edits {
 			if path == "spec.capacity" || strings.Contains(path, "template") == (k == ec2Fleet) {
-				err := r.tryApply(false, edited(request, edit))
-				r.wantRefusal(err, invalid, path)
-				r.same("whether the refusal shows user data", err != nil && strings.Contains(err.Error(), "echo theirs"), false)
+				err := a.TryApply(nil, scenario.Edited(request, edit))
+				a.WantRefusal(err, invalid, path)
+				scenario.Equal(a.T, "whether the refusal shows user data", err != nil && strings.Contains(err.Error(), "echo theirs"), false)
 			}
 		}
 		time.Sleep(pollInterval)
-		r.same("writes", writes(), []string{})
-		r.same("whether it was stored", r.Store.Get("web") != nil, false)
+		scenario.Equal(a.T, "writes", writes(), []string{})
+		scenario.Equal(a.T, "whether it was stored", a.Get() != nil, false)
 	})
 }

@@ -3,28 +3,21 @@ package adoption
 import (
 	"encoding/base64"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 // others are the people and programs that call EC2 without spotd.
 type others struct {
-	*ec2.Client
+	scenario.Outsider
 	t *testing.T
-}
-
-func newOthers(t *testing.T, sim *ec2sim.Sim) others {
-	return others{ec2.New(ec2.Options{
-		Region: "us-east-1", BaseEndpoint: new("http://127.0.0.1"), HTTPClient: sim.Client(),
-		Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""), RetryMaxAttempts: 10,
-	}), t}
 }
 
 // check takes the results of a call.
@@ -35,34 +28,19 @@ func (o others) check(_ any, err error) {
 	}
 }
 
-func isSpotFleet(id string) bool { return strings.HasPrefix(id, "sfr-") }
-
-func (o others) setTarget(id string, target int32) {
-	if isSpotFleet(id) {
-		o.check(o.ModifySpotFleetRequest(o.t.Context(), &ec2.ModifySpotFleetRequestInput{
-			SpotFleetRequestId: &id, TargetCapacity: &target, ExcessCapacityTerminationPolicy: types.ExcessCapacityTerminationPolicyDefault,
-		}))
-		return
-	}
-	o.check(o.ModifyFleet(o.t.Context(), &ec2.ModifyFleetInput{
-		FleetId: &id, ExcessCapacityTerminationPolicy: types.FleetExcessCapacityTerminationPolicyTermination,
-		TargetCapacitySpecification: &types.TargetCapacitySpecificationRequest{TotalTargetCapacity: &target, SpotTargetCapacity: &target},
-	}))
-}
-
 // setPools leaves the fleet's instances alone.
 func (o others) setPools(id string, pools []ec2sim.Pool) {
-	if isSpotFleet(id) {
+	if scenario.KindOf(id) == spotFleet {
 		config := types.LaunchTemplateConfig{LaunchTemplateSpecification: &types.FleetLaunchTemplateSpecification{
 			LaunchTemplateId: &pools[0].TemplateID, Version: new(strconv.Itoa(pools[0].TemplateVersion)),
 		}}
 		for _, p := range pools {
 			config.Overrides = append(config.Overrides, types.LaunchTemplateOverrides{InstanceType: types.InstanceType(p.InstanceType), SubnetId: &p.Subnet})
 		}
-		o.check(o.ModifySpotFleetRequest(o.t.Context(), &ec2.ModifySpotFleetRequestInput{SpotFleetRequestId: &id, LaunchTemplateConfigs: []types.LaunchTemplateConfig{config}}))
+		o.check(o.EC2.ModifySpotFleetRequest(o.t.Context(), &ec2.ModifySpotFleetRequestInput{SpotFleetRequestId: &id, LaunchTemplateConfigs: []types.LaunchTemplateConfig{config}}))
 		return
 	}
-	o.check(o.ModifyFleet(o.t.Context(), &ec2.ModifyFleetInput{FleetId: &id, LaunchTemplateConfigs: fleetConfigs(pools)}))
+	o.check(o.EC2.ModifyFleet(o.t.Context(), &ec2.ModifyFleetInput{FleetId: &id, LaunchTemplateConfigs: fleetConfigs(pools)}))
 }
 
 func fleetConfigs(pools []ec2sim.Pool) []types.FleetLaunchTemplateConfigRequest {
@@ -77,45 +55,29 @@ func fleetConfigs(pools []ec2sim.Pool) []types.FleetLaunchTemplateConfigRequest 
 
 // addVersion makes a version of a template that has another image, and returns its number.
 func (o others) addVersion(template string, source int) int {
-	out, err := o.CreateLaunchTemplateVersion(o.t.Context(), &ec2.CreateLaunchTemplateVersionInput{
+	out, err := o.EC2.CreateLaunchTemplateVersion(o.t.Context(), &ec2.CreateLaunchTemplateVersionInput{
 		LaunchTemplateId: &template, SourceVersion: new(strconv.Itoa(source)), LaunchTemplateData: &types.RequestLaunchTemplateData{ImageId: new(nextImage)},
 	})
 	o.check(out, err)
 	return int(*out.LaunchTemplateVersion.VersionNumber)
 }
 
-func (o others) terminate(instance string) {
-	o.check(o.TerminateInstances(o.t.Context(), &ec2.TerminateInstancesInput{InstanceIds: []string{instance}}))
-}
-
-func (o others) stop(instance string) {
-	o.check(o.StopInstances(o.t.Context(), &ec2.StopInstancesInput{InstanceIds: []string{instance}}))
-}
-
 // cancel ends a group and the given instance, or in a fleet, all of them.
 func (o others) cancel(id, instance string) {
 	switch ctx := o.t.Context(); {
-	case isSpotFleet(id):
-		o.check(o.CancelSpotFleetRequests(ctx, &ec2.CancelSpotFleetRequestsInput{SpotFleetRequestIds: []string{id}, TerminateInstances: new(true)}))
-	case strings.HasPrefix(id, "fleet-"):
-		o.check(o.DeleteFleets(ctx, &ec2.DeleteFleetsInput{FleetIds: []string{id}, TerminateInstances: new(true)}))
+	case scenario.KindOf(id) == spotFleet:
+		o.check(o.EC2.CancelSpotFleetRequests(ctx, &ec2.CancelSpotFleetRequestsInput{SpotFleetRequestIds: []string{id}, TerminateInstances: new(true)}))
+	case scenario.KindOf(id) == ec2Fleet:
+		o.check(o.EC2.DeleteFleets(ctx, &ec2.DeleteFleetsInput{FleetIds: []string{id}, TerminateInstances: new(true)}))
 	default:
-		o.check(o.CancelSpotInstanceRequests(ctx, &ec2.CancelSpotInstanceRequestsInput{SpotInstanceRequestIds: []string{id}}))
-		o.terminate(instance)
+		o.check(o.EC2.CancelSpotInstanceRequests(ctx, &ec2.CancelSpotInstanceRequestsInput{SpotInstanceRequestIds: []string{id}}))
+		o.Terminate(instance)
 	}
-}
-
-func (o others) setTag(id, key, value string) {
-	o.check(o.CreateTags(o.t.Context(), &ec2.CreateTagsInput{Resources: []string{id}, Tags: []types.Tag{{Key: &key, Value: &value}}}))
-}
-
-func (o others) removeTag(id, key string) {
-	o.check(o.DeleteTags(o.t.Context(), &ec2.DeleteTagsInput{Resources: []string{id}, Tags: []types.Tag{{Key: &key}}}))
 }
 
 // create makes four instances of one kind, and returns the ids of their groups.
 // A Spot Fleet has inline launch specifications, and an EC2 Fleet a template.
-func (o others) create(k kind) (ids []string) {
+func (o others) create(k scenario.Kind) (ids []string) {
 	ctx, capacity, userData := o.t.Context(), int32(4), base64.StdEncoding.EncodeToString([]byte("echo theirs"))
 	tags := []types.Tag{{Key: new("Team"), Value: new("theirs")}}
 	tagging := func(what types.ResourceType) []types.TagSpecification {
@@ -128,7 +90,7 @@ func (o others) create(k kind) (ids []string) {
 	switch k {
 	case spotInstance:
 		for _, p := range pools {
-			out, err := o.RequestSpotInstances(ctx, &ec2.RequestSpotInstancesInput{
+			out, err := o.EC2.RequestSpotInstances(ctx, &ec2.RequestSpotInstancesInput{
 				ClientToken: new(p.InstanceType + p.Subnet), Type: types.SpotInstanceTypePersistent, SpotPrice: new("0.2"),
 				TagSpecifications: tagging(types.ResourceTypeSpotInstancesRequest),
 				LaunchSpecification: &types.RequestSpotLaunchSpecification{
@@ -140,24 +102,24 @@ func (o others) create(k kind) (ids []string) {
 		}
 	case spotFleet:
 		config := &types.SpotFleetRequestConfigData{
-			ClientToken: new("theirs"), IamFleetRole: new(fleetRole), TargetCapacity: &capacity, TagSpecifications: tagging(types.ResourceTypeSpotFleetRequest),
+			ClientToken: new("theirs"), IamFleetRole: new(simtest.FleetRole), TargetCapacity: &capacity, TagSpecifications: tagging(types.ResourceTypeSpotFleetRequest),
 		}
 		for _, p := range pools {
 			config.LaunchSpecifications = append(config.LaunchSpecifications, types.SpotFleetLaunchSpecification{
 				ImageId: new(image), InstanceType: types.InstanceType(p.InstanceType), SubnetId: &p.Subnet, UserData: &userData,
 			})
 		}
-		out, err := o.RequestSpotFleet(ctx, &ec2.RequestSpotFleetInput{SpotFleetRequestConfig: config})
+		out, err := o.EC2.RequestSpotFleet(ctx, &ec2.RequestSpotFleetInput{SpotFleetRequestConfig: config})
 		o.check(out, err)
 		ids = append(ids, *out.SpotFleetRequestId)
 	case ec2Fleet:
-		template, err := o.CreateLaunchTemplate(ctx, &ec2.CreateLaunchTemplateInput{
+		template, err := o.EC2.CreateLaunchTemplate(ctx, &ec2.CreateLaunchTemplateInput{
 			LaunchTemplateName: new("theirs"), LaunchTemplateData: &types.RequestLaunchTemplateData{ImageId: new(image), UserData: &userData},
 		})
 		o.check(template, err)
 		time.Sleep(settling) // A hostile EC2 does not know a new template at once.
 		pools[0].TemplateID, pools[0].TemplateVersion = *template.LaunchTemplate.LaunchTemplateId, 1
-		out, err := o.CreateFleet(ctx, &ec2.CreateFleetInput{
+		out, err := o.EC2.CreateFleet(ctx, &ec2.CreateFleetInput{
 			LaunchTemplateConfigs: fleetConfigs(pools), TagSpecifications: tagging(types.ResourceTypeFleet),
 			TargetCapacitySpecification: &types.TargetCapacitySpecificationRequest{TotalTargetCapacity: &capacity, DefaultTargetCapacityType: types.DefaultTargetCapacityTypeSpot},
 		})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/test/internal/harness"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 func wantOutput(t *testing.T, got harness.Result, code int, parts ...string) {
@@ -23,8 +24,8 @@ func TestApplyWaitExitsWithTheReasonForARollback(t *testing.T) {
 	t.Parallel()
 	sim := harness.StartSim(t, ec2sim.Options{Profile: ec2sim.Realistic, Speed: 20})
 	d := harness.StartDaemon(t, sim.URL)
-	d.Apply(file("capacity: 3"), "--wait")
-	bad := d.WriteFile("bad.yaml", file("capacity: 3", "rollout: {deadline: 1s}", image(ec2sim.UnhealthyImage)))
+	d.Apply(scenario.File("web", "capacity: 3"), "--wait")
+	bad := d.WriteFile("bad.yaml", scenario.File("web", "capacity: 3", "rollout: {deadline: 1s}", scenario.Image(ec2sim.UnhealthyImage)))
 
 	wantOutput(t, d.CLI("apply", "-f", bad, "--wait"), 3, "rolled back", ec2sim.UnhealthyImage, "status checks")
 	wantOutput(t, d.CLI("why", "web"), 0, "Waiting will not fix this", "rollout undo web")
@@ -41,7 +42,7 @@ func TestCeilingStopsAMistypedScale(t *testing.T) {
 	t.Parallel()
 	sim := harness.StartSim(t, ec2sim.Options{})
 	d := harness.StartDaemon(t, sim.URL)
-	d.Apply(file("capacity: 1"), "--wait")
+	d.Apply(scenario.File("web", "capacity: 1"), "--wait")
 	wantOutput(t, d.CLI("scale", "web", "5000"), 1, "max_capacity")
 	if live := sim.LiveInstances(); len(live) != 1 {
 		t.Errorf("%d instances run", len(live))
@@ -69,7 +70,7 @@ func TestHooksThatStartLateGetWhatIsPending(t *testing.T) {
 	t.Parallel()
 	sim := harness.StartSim(t, ec2sim.Options{})
 	d := harness.StartDaemon(t, sim.URL)
-	d.Apply(file("capacity: 2", "rollout: {ready: signal}", "drain: {timeout: 1h}"))
+	d.Apply(scenario.File("web", "capacity: 2", "rollout: {ready: signal}", "drain: {timeout: 1h}"))
 	harness.Eventually(t, "two instances await the signal", func() bool {
 		return strings.Count(d.MustCLI("instances", "web", "-o", "json"), "HOOK_READY") == 2
 	})
@@ -91,7 +92,7 @@ func TestEventsQueueBeatsPolling(t *testing.T) {
 	t.Parallel()
 	sim := harness.StartSim(t, ec2sim.Options{})
 	d := harness.StartDaemon(t, sim.URL, "--poll-interval", "1h", "--events-queue", sim.URL+"/"+ec2sim.AccountID+"/"+ec2sim.EventQueueName)
-	d.Apply(file("capacity: 2", "drain: {timeout: 1h}"), "--wait")
+	d.Apply(scenario.File("web", "capacity: 2", "drain: {timeout: 1h}"), "--wait")
 	drained := hook(t, d, "drain")
 	atRisk, warned := sim.LiveInstances()[0].ID, sim.LiveInstances()[1].ID
 

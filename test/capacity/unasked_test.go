@@ -2,133 +2,106 @@ package capacity
 
 import (
 	"net/http"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
-	"github.com/spotd-project/spotd/internal/state"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
-
-func (r *rig) wantCondition(reason spotdv1.Reason, words string) {
-	r.t.Helper()
-	if !slices.ContainsFunc(r.status().Conditions, func(c *spotdv1.Condition) bool { return c.Reason == reason && strings.Contains(c.Message, words) }) {
-		r.t.Errorf("want a %v condition with %q, have %v", reason, words, r.status().Conditions)
-	}
-}
 
 func TestEmptyRepliesEndAndLeakNothing(t *testing.T) {
 	for _, outage := range []time.Duration{2 * time.Minute, 10 * time.Minute} {
 		for _, actions := range [][]string{{"DescribeInstances"}, {"DescribeFleets", "DescribeSpotFleetRequests", "DescribeSpotInstanceRequests"}} {
 			t.Run(outage.String()+" "+actions[0], func(t *testing.T) {
-				forEachKind(t, func(r *rig, kind string) {
-					r.reach(kind, "capacity: 2")
-					pass(10 * time.Minute)
+				forEachKind(t, func(s *scenario.Scenario, kind string) {
+					s.Reach(kind, "capacity: 2")
+					s.Pass(10 * time.Minute)
 					start := time.Now()
 					for _, action := range actions {
-						r.Sim.AddFault(ec2sim.Fault{Action: action, Code: "Empty", Status: http.StatusOK})
+						s.Sim.AddFault(ec2sim.Fault{Action: action, Code: "Empty", Status: http.StatusOK})
 					}
-					pass(outage)
-					r.Sim.ClearFaults()
-					pass(2 * pollInterval)
-					if status := r.status(); status.Phase != spotdv1.Status_Ready || status.ReadyCapacity != 2 || len(r.Sim.World().Instances) != 2 {
-						r.t.Errorf("afterwards status is %v", status)
+					s.Pass(outage)
+					s.Sim.ClearFaults()
+					s.Pass(2 * scenario.PollInterval)
+					if status := s.Status(); status.Phase != spotdv1.Status_Ready || status.ReadyCapacity != 2 || len(s.Launched()) != 2 {
+						s.T.Errorf("afterwards status is %v", status)
 					}
-					r.wantWithin(start, 2, 2)
+					s.WantWithin(start, 2, 2)
 
-					must(r.DeleteSpotRequest(r.t.Context(), &spotdv1.DeleteSpotRequestRequest{Name: "web"}))(r.t)
-					r.AwaitGone("web")
-					pass(time.Minute)
-					r.wantRunning(0, "")
+					s.Delete()
+					s.Pass(time.Minute)
+					s.WantRunning(0, "")
 				})
 			})
 		}
 	}
 }
 
-// backUp returns a function that restores the state as it is now.
-func (r *rig) backUp() (restore func()) {
-	dir := r.t.TempDir()
-	backup := must(os.Create(filepath.Join(dir, "backup")))(r.t)
-	r.check(r.Store.Backup(r.t.Context(), backup))
-	r.check(backup.Close())
-	return func() {
-		r.Stop()
-		path := filepath.Join(dir, "state.db")
-		must(state.Restore(r.t.Context(), backup.Name(), path, state.RestoreOptions{}))(r.t)
-		r.Options.OpenStore = func() (*state.Store, error) { return state.Open(path, state.Options{}) }
-		r.Start()
-	}
-}
-
 // wantRestoreToEndNothing restores, looks for a report of drift, and resumes.
-func (r *rig) wantRestoreToEndNothing(restore func(), drift string) {
-	r.t.Helper()
-	ended := len(r.terminated())
+func wantRestoreToEndNothing(s *scenario.Scenario, restore func(), drift string) {
+	s.T.Helper()
+	ended := len(s.Terminated())
 	restore()
-	pass(10 * time.Minute)
-	r.wantCondition(spotdv1.Reason_REASON_DRIFT, drift)
-	must(r.Resume(r.t.Context(), &spotdv1.ResumeRequest{All: true}))(r.t)
-	pass(20 * time.Minute)
-	if now := len(r.terminated()); now != ended {
-		r.t.Errorf("the resume ended %d instances", now-ended)
+	s.Pass(10 * time.Minute)
+	s.WantCondition(spotdv1.Reason_REASON_DRIFT, drift)
+	scenario.Must(s.API().Resume(s.T.Context(), &spotdv1.ResumeRequest{All: true}))(s.T)
+	s.Pass(20 * time.Minute)
+	if now := len(s.Terminated()); now != ended {
+		s.T.Errorf("the resume ended %d instances", now-ended)
 	}
 }
 
 func TestAnOldBackupEndsNothing(t *testing.T) {
-	simulate(t, "taken during a scale-in that was later reversed", func(r *rig) {
-		r.reach("capacity: 4")
-		r.scale(2)
-		r.Await("web", func(record *state.Record) bool { return record.Progress.Groups[0].Change != nil })
-		restore := r.backUp()
-		r.AwaitPhase("web", spotdv1.Status_Ready)
-		r.reach("capacity: 10")
-		r.wantRestoreToEndNothing(restore, "from 2 to 10")
+	simulate(t, "taken during a scale-in that was later reversed", func(s *scenario.Scenario) {
+		s.Reach("capacity: 4")
+		s.Scale(2)
+		s.Eventually("the modify", func() bool { return len(s.Calls("ModifyFleet")) > 0 })
+		restore := s.BackUp()
+		s.AwaitPhase(spotdv1.Status_Ready)
+		s.Reach("capacity: 10")
+		wantRestoreToEndNothing(s, restore, "from 2 to 10")
 	})
-	simulate(t, "taken on an image that was later undone", func(r *rig) {
-		r.reach("capacity: 3")
-		r.reach("capacity: 3", image(newImage))
-		restore := r.backUp()
-		r.reach("capacity: 3")
-		r.wantRestoreToEndNothing(restore, "launch template")
+	simulate(t, "taken on an image that was later undone", func(s *scenario.Scenario) {
+		s.Reach("capacity: 3")
+		s.Reach("capacity: 3", scenario.Image(newImage))
+		restore := s.BackUp()
+		s.Reach("capacity: 3")
+		wantRestoreToEndNothing(s, restore, "launch template")
 	})
 }
 
 func TestTheBreakerEndsNoStoppedInstance(t *testing.T) {
-	simulate(t, "replacements die at boot", func(r *rig) {
+	simulate(t, "replacements die at boot", func(s *scenario.Scenario) {
 		only := func(instanceType string) {
-			r.Sim.SetCapacity(ec2sim.Capacity{Available: false})
-			r.Sim.SetCapacity(ec2sim.Capacity{Available: true, InstanceType: instanceType})
+			s.Sim.SetCapacity(ec2sim.Capacity{Available: false})
+			s.Sim.SetCapacity(ec2sim.Capacity{Available: true, InstanceType: instanceType})
 		}
 		only("m5.large")
-		r.reach("capacity: 2", "interruption_behavior: stop", "instance_types: []",
-			"pools: [{instance_types: [m5.large, r5.large]}, {instance_types: [c5.large], "+image(ec2sim.DyingImage)+"}]")
-		first := r.live()
+		s.Reach("capacity: 2", "interruption_behavior: stop", "instance_types: []",
+			"pools: [{instance_types: [m5.large, r5.large]}, {instance_types: [c5.large], "+scenario.Image(ec2sim.DyingImage)+"}]")
+		first := s.Live()
 		for i, replacement := range []string{"r5.large", "c5.large"} {
 			only(replacement)
-			r.check(r.Sim.Interrupt(first[i].ID, 0))
-			pass(10 * time.Minute)
+			s.Check(s.Sim.Interrupt(first[i].ID, 0))
+			s.Pass(10 * time.Minute)
 		}
-		r.wantCondition(spotdv1.Reason_REASON_BOOT_FAILURE, "")
-		if ended := r.terminated(); len(ended) > 0 {
-			r.t.Errorf("spotd ended %s", ended[0].ID)
+		s.WantCondition(spotdv1.Reason_REASON_BOOT_FAILURE, "")
+		if ended := s.Terminated(); len(ended) > 0 {
+			s.T.Errorf("spotd ended %s", ended[0].ID)
 		}
 	})
 }
 
 func TestAnInstanceHasNoWeightUntilItsSizeIsKnown(t *testing.T) {
-	simulate(t, "capacity in vCPUs", func(r *rig) {
-		r.apply("instance_types: []", "instance_requirements: {vcpus: {min: 2, max: 2}, memory_mib: {min: 4096}}",
+	simulate(t, "capacity in vCPUs", func(s *scenario.Scenario) {
+		s.Apply("instance_types: []", "instance_requirements: {vcpus: {min: 2, max: 2}, memory_mib: {min: 4096}}",
 			"capacity_unit: vcpu", "capacity: 8", "fallback: {after: 10s, max_capacity: 8}")
-		r.Sim.AddFault(ec2sim.Fault{Action: "DescribeInstanceTypes", Code: "InternalError"})
-		pass(3 * time.Minute)
-		r.Sim.ClearFaults()
-		if status := r.AwaitPhase("web", spotdv1.Status_Ready); status.ReadyCapacity != 8 || len(r.Sim.World().Instances) != 4 {
-			r.t.Errorf("%d instances were launched, and status is %v", len(r.Sim.World().Instances), status)
+		s.Sim.AddFault(ec2sim.Fault{Action: "DescribeInstanceTypes", Code: "InternalError"})
+		s.Pass(3 * time.Minute)
+		s.Sim.ClearFaults()
+		if status := s.AwaitPhase(spotdv1.Status_Ready); status.ReadyCapacity != 8 || len(s.Launched()) != 4 {
+			s.T.Errorf("%d instances were launched, and status is %v", len(s.Launched()), status)
 		}
 	})
 }

@@ -15,51 +15,52 @@ import (
 	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/service/servicetest"
 	"github.com/spotd-project/spotd/internal/state"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 // TestAnUpgradeChangesNothing opens what a daemon of format 1 stored. Every
 // later release must read all of it, and see nothing to do.
 func TestAnUpgradeChangesNothing(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state.db")
-	r := &rig{t: t}
-	r.check(os.WriteFile(path, must(os.ReadFile("testdata/format1.db"))(t), 0o600))
-	r.Daemon = servicetest.Start(t, servicetest.Options{
+	s := &scenario.Scenario{T: t}
+	s.Check(os.WriteFile(path, scenario.Must(os.ReadFile("testdata/format1.db"))(t), 0o600))
+	s.Daemon = servicetest.Start(t, servicetest.Options{
 		NoEngine: true,
 		OpenStore: func() (*state.Store, error) {
 			return state.Open(path, state.Options{MaxLogAge: 200 * 365 * 24 * time.Hour})
 		},
 	})
 
-	records, _ := r.Store.Snapshot()
+	records, _ := s.Daemon.Store.Snapshot()
 	instances := 0
 	for _, record := range records {
 		instances += len(reconcile.Instances(record))
-		r.wantAllKnown(record.Desired)
-		r.wantAllKnown(record.Progress)
+		wantAllKnown(s, record.Desired)
+		wantAllKnown(s, record.Progress)
 		for _, m := range record.Members {
-			r.wantAllKnown(m)
+			wantAllKnown(s, m)
 		}
-		d := reconcile.Decide(r.Store.ID(), record, reconcile.News{}, time.Now())
+		d := reconcile.Decide(s.Daemon.Store.ID(), record, reconcile.News{}, time.Now())
 		if status := d.Record.Progress.Status; len(d.Steps) > 0 || status.Phase != spotdv1.Status_Ready || status.Revision != 2 {
 			t.Errorf("%s takes the steps %v, and its status is %v", record.Name(), d.Steps, status)
 		}
 	}
-	if finished := r.events(spotdv1.EventType_EVENT_TYPE_ROLLOUT_FINISHED); len(records) != 3 || instances != 7 || len(finished) != 3 {
+	if finished := s.Events(spotdv1.EventType_EVENT_TYPE_ROLLOUT_FINISHED); len(records) != 3 || instances != 7 || len(finished) != 3 {
 		t.Errorf("it has %d requests, %d instances and %d finished rollouts", len(records), instances, len(finished))
 	}
-	file := r.parse(string(must(os.ReadFile("testdata/format1.yaml"))(t)))
-	for _, result := range must(r.Apply(t.Context(), &spotdv1.ApplyRequest{SpotRequests: file}))(t).Results {
+	file := scenario.Parse(t, string(scenario.Must(os.ReadFile("testdata/format1.yaml"))(t)))
+	for _, result := range s.ApplyAll(file...) {
 		if result.Plan.Action != spotdv1.Action_ACTION_NONE {
 			t.Errorf("the same file is now a change: %v", result.Plan)
 		}
 	}
 }
 
-func (r *rig) wantAllKnown(stored proto.Message) {
-	r.t.Helper()
-	r.check(protorange.Range(stored.ProtoReflect(), func(at protopath.Values) error {
+func wantAllKnown(s *scenario.Scenario, stored proto.Message) {
+	s.T.Helper()
+	s.Check(protorange.Range(stored.ProtoReflect(), func(at protopath.Values) error {
 		if m, ok := at.Index(-1).Value.Interface().(protoreflect.Message); ok && len(m.GetUnknown()) > 0 {
-			r.t.Errorf("%v has fields that are no longer read", at.Path)
+			s.T.Errorf("%v has fields that are no longer read", at.Path)
 		}
 		return nil
 	}))

@@ -26,7 +26,7 @@ func TestMetadataTokensAreRequiredOrTheFieldIsRefused(t *testing.T) {
 func TestSourceDestCheckIsOffOnTheReplacementToo(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
 		s.run(settings{"launch.source_dest_check": "false"})
-		s.interruptAll()
+		interruptAll(s.Scenario)
 		equal(s, "checks", each(s.now().everLaunched, func(i instance) bool { return i.SourceDestCheck }), []bool{false, false})
 	})
 }
@@ -41,7 +41,7 @@ func TestAFixedAddressIsSentOnTheFirstInterface(t *testing.T) {
 
 func TestATemplateIsRefusedOnAKindThatCannotUseIt(t *testing.T) {
 	tell(t, only(spotInstance), func(s *story) {
-		s.wantRefused(settings{"launch.image": "", "launch_template.id": s.makeTemplate("mine", image1)}, "spec.launch_template.id", ec2Fleet)
+		s.wantRefused(settings{"launch.image": "", "launch_template.id": makeTemplate(s.Scenario, "mine", image1)}, "spec.launch_template.id", ec2Fleet)
 	})
 }
 
@@ -52,7 +52,7 @@ func TestWhatIsUnsetIsNeverSent(t *testing.T) {
 			equal(s, param, sent(writes, param), nil)
 		}
 		if values := sent(writes, ""); values[0] == "" {
-			s.t.Errorf("an empty parameter was sent: %v", writes)
+			s.T.Errorf("an empty parameter was sent: %v", writes)
 		}
 	})
 }
@@ -85,7 +85,7 @@ func TestAPoolCountOrTargetGroupsThatWereNeverSetAreNoChange(t *testing.T) {
 func TestTagsReachTheGroupItsInstanceAndTheReplacement(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
 		s.run(settings{"tags": "{k: green}"})
-		s.interruptAll()
+		interruptAll(s.Scenario)
 		now := s.now()
 		equal(s, "on group, instance and volume", specProbes(s.kind)["tags"].seen(now), []string{"green", "green", "green"})
 		equal(s, "on both instances", each(now.everLaunched, func(i instance) string { return i.Tags["k"] }), []string{"green", "green"})
@@ -97,7 +97,7 @@ func TestAVolumeThatAttachesLateIsTaggedThenWithoutAnError(t *testing.T) {
 	tellIn(t, ec2sim.Options{Profile: ec2sim.Realistic, Speed: 1.0 / 70}, only(spotInstance), func(s *story) {
 		now := s.run(settings{"volume_tags": "{k: late}", "rollout.ready": "running"})
 		equal(s, "tags", tagOnVolumes("k")(now), []string{"late"})
-		equal(s, "failed calls", len(s.events(spotdv1.EventType_EVENT_TYPE_CALL_FAILED)), 0)
+		equal(s, "failed calls", len(s.Events(spotdv1.EventType_EVENT_TYPE_CALL_FAILED)), 0)
 	})
 }
 
@@ -105,7 +105,7 @@ func TestAFleetTagsItselfAndItsInstancesWhileSpotdIsDown(t *testing.T) {
 	tell(t, fleetKinds, func(s *story) {
 		s.run(settings{"tags": "{k: green}"})
 		s.Stop()
-		s.interruptAll()
+		interruptAll(s.Scenario)
 		now := s.now()
 		equal(s, "tags", []string{now.fleets[0].Tags["k"], now.everLaunched[1].Tags["k"]}, []string{"green", "green"})
 	})
@@ -126,7 +126,7 @@ func TestARebalanceDelayThatEC2WouldRejectIsRefused(t *testing.T) {
 
 func TestABlockDurationIsRefused(t *testing.T) {
 	t.Parallel()
-	_, err := manifest.Read([]string{manifest.Stdin}, strings.NewReader(settings{"block_duration_minutes": "60"}.file(subject)))
+	_, err := manifest.Read([]string{manifest.Stdin}, strings.NewReader(settings{"block_duration_minutes": "60"}.file("web")))
 	if err == nil || !strings.Contains(err.Error(), "block_duration_minutes") {
 		t.Errorf("got %v, want a refusal that names the field", err)
 	}
@@ -138,7 +138,7 @@ func TestAPublicAddressMovesSubnetAndGroupsOntoTheInterface(t *testing.T) {
 		now := s.run(settings{"subnets": private, "launch.public_ip": "true", "launch.security_groups": group2})
 		for key, value := range s.creates()[0].Params {
 			if (value == private || value == group2) && !strings.Contains(key, ".NetworkInterface.1.") {
-				s.t.Errorf("%s is outside the interface", key)
+				s.T.Errorf("%s is outside the interface", key)
 			}
 		}
 		i := now.instances[0]
@@ -163,7 +163,7 @@ func TestSubnetsThatShareAZoneAreRefusedByName(t *testing.T) {
 
 func TestASubnetOutsideTheTemplatesZoneIsRefused(t *testing.T) {
 	tell(t, fleetKinds, func(s *story) {
-		s.ec2("CreateLaunchTemplate", map[string]string{
+		s.Outsider.Call("CreateLaunchTemplate", map[string]string{
 			"LaunchTemplateName": "pinned", "LaunchTemplateData.ImageId": image1, "LaunchTemplateData.Placement.AvailabilityZone": "us-east-1a",
 		})
 		s.wantRefused(settings{"launch.image": "", "launch_template.name": "pinned", "subnets": subnetB}, "us-east-1a", "us-east-1b")
@@ -187,11 +187,11 @@ func TestAnEndTimeIsSentInWholeSecondsAndStaysNoChange(t *testing.T) {
 
 func TestAStartTimeThatHasPassedByTheCallIsLeftOut(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
-		s.Options.NoEngine = true
+		s.Daemon.Options.NoEngine = true
 		s.Restart()
 		s.submit(settings{"valid_from": stamp(time.Now().Add(time.Minute))})
-		s.pass(2 * time.Minute)
-		s.Options.NoEngine = false
+		s.Pass(2 * time.Minute)
+		s.Daemon.Options.NoEngine = false
 		s.Restart()
 		equal(s, "instances", len(s.await(spotdv1.Status_Ready).instances), 1)
 		equal(s, "sent", sent(s.creates(), "ValidFrom"), nil)
@@ -202,8 +202,8 @@ var latest = settings{"launch.image": "", "launch_template.name": "mine", "launc
 
 func TestLatestIsSentAndShownAsANumber(t *testing.T) {
 	tell(t, fleetKinds, func(s *story) {
-		s.makeTemplate("mine", image1, image1, image2)
-		s.wantWords("the plan", s.plan(latest).String(), "$Latest (3)")
+		makeTemplate(s.Scenario, "mine", image1, image1, image2)
+		s.WantWords("the plan", s.plan(latest).String(), "$Latest (3)")
 		equal(s, "image", s.run(latest).instances[0].Image, image2)
 		equal(s, "sent", sent(s.creates(), "Specification.Version"), []string{"3"})
 	})
@@ -211,12 +211,12 @@ func TestLatestIsSentAndShownAsANumber(t *testing.T) {
 
 func TestANewTemplateVersionWaitsForAnApplyAndShowsInItsPlan(t *testing.T) {
 	tell(t, fleetKinds, func(s *story) {
-		s.makeTemplate("mine", image1)
+		makeTemplate(s.Scenario, "mine", image1)
 		s.run(latest)
-		s.ec2("CreateLaunchTemplateVersion", map[string]string{"LaunchTemplateName": "mine", "LaunchTemplateData.ImageId": image2})
-		s.interruptAll()
+		s.Outsider.Call("CreateLaunchTemplateVersion", map[string]string{"LaunchTemplateName": "mine", "LaunchTemplateData.ImageId": image2})
+		interruptAll(s.Scenario)
 		equal(s, "image before the apply", s.now().instances[0].Image, image1)
-		s.wantWords("the plan", s.plan(latest).String(), "$Latest (1)", "$Latest (2)")
+		s.WantWords("the plan", s.plan(latest).String(), "$Latest (1)", "$Latest (2)")
 		equal(s, "image after it", s.run(latest).instances[0].Image, image2)
 
 		s.delete(false)

@@ -7,6 +7,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 // Faults in which a change, a resize or a delete takes the wrong path.
@@ -32,7 +33,7 @@ func TestOldInstancesRunOnWhileNewOnesCannotBeHad(t *testing.T) {
 		before := s.run(settings{"capacity": "2"})
 		s.Sim.SetCapacity(ec2sim.Capacity{Available: false})
 		s.submit(settings{"launch.image": image2})
-		s.pass(20 * time.Minute) // longer than the rollout's deadline
+		s.Pass(20 * time.Minute) // longer than the rollout's deadline
 		equal(s, "instances", s.now().instanceIDs(), before.instanceIDs())
 		s.wantCondition(spotdv1.Reason_REASON_NO_CAPACITY)
 	})
@@ -42,8 +43,8 @@ func TestDeleteCancelsBeforeItTerminates(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
 		s.run(nil)
 		s.delete(false)
-		s.pass(10 * time.Minute)
-		order := actions(s.calls("CancelSpotInstanceRequests", "CancelSpotFleetRequests", "DeleteFleets", "TerminateInstances"))
+		s.Pass(10 * time.Minute)
+		order := actions(s.Calls("CancelSpotInstanceRequests", "CancelSpotFleetRequests", "DeleteFleets", "TerminateInstances"))
 		equal(s, "the place of the termination", slices.Index(order, "TerminateInstances"), 1)
 		equal(s, "states", each(s.now().everLaunched, func(i instance) ec2sim.InstanceState { return i.State }), []ec2sim.InstanceState{ec2sim.Terminated})
 	})
@@ -52,20 +53,13 @@ func TestDeleteCancelsBeforeItTerminates(t *testing.T) {
 func TestAnExpiredRequestStillOwnsItsInstanceAndDeleteEndsIt(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
 		before := s.run(settings{"valid_until": stamp(time.Now().Add(2 * time.Minute))})
-		s.pass(5 * time.Minute)
-		equal(s, "phase", s.status().GetPhase(), spotdv1.Status_Finished)
+		s.Pass(5 * time.Minute)
+		equal(s, "phase", s.Status().GetPhase(), spotdv1.Status_Finished)
 		s.wantCondition(spotdv1.Reason_REASON_EXPIRED)
 		equal(s, "running", s.now().instanceIDs(), before.instanceIDs())
-		equal(s, "members", each(s.members(), (*spotdv1.Instance).GetId), before.instanceIDs())
+		equal(s, "members", each(s.Members(), (*spotdv1.Instance).GetId), before.instanceIDs())
 		equal(s, "running after the delete", s.delete(false).instanceIDs(), nil)
 	})
-}
-
-func (s *story) members() []*spotdv1.Instance {
-	s.t.Helper()
-	response, err := s.ListInstances(s.t.Context(), &spotdv1.ListInstancesRequest{Name: subject})
-	s.must(err)
-	return response.GetInstances()
 }
 
 func TestDeleteEndsInstancesThatExpiryWouldKeep(t *testing.T) {
@@ -80,7 +74,7 @@ func TestADeleteThatKeepsInstancesFinishesAndNamesThem(t *testing.T) {
 		before, after := s.run(nil), s.delete(true)
 		equal(s, "groups", after.groupIDs(), nil)
 		equal(s, "running", after.instanceIDs(), before.instanceIDs())
-		kept := s.events(spotdv1.EventType_EVENT_TYPE_INSTANCE_KEPT)
+		kept := s.Events(spotdv1.EventType_EVENT_TYPE_INSTANCE_KEPT)
 		equal(s, "named", each(kept, func(e *spotdv1.Event) string { return e.GetInstance().GetId() }), before.instanceIDs())
 	})
 }
@@ -109,7 +103,7 @@ func TestAModifyThatReadsDoNotShowYetIsNeitherDriftNorRepeated(t *testing.T) {
 		s.run(settings{"capacity": "3"})
 		equal(s, "instances", len(s.run(settings{"capacity": "6"}).instances), 6)
 		equal(s, "modifies", len(s.modifies()), 1)
-		equal(s, "drift events", len(s.events(spotdv1.EventType_EVENT_TYPE_DRIFT)), 0)
+		equal(s, "drift events", len(s.Events(spotdv1.EventType_EVENT_TYPE_DRIFT)), 0)
 	})
 }
 
@@ -117,7 +111,7 @@ func TestWeightsThatOvershootTheTargetAreLeftBe(t *testing.T) {
 	tell(t, fleetKinds, func(s *story) {
 		spec := settings{"capacity": "10", "pools.weight": "4"}
 		equal(s, "instances", len(s.run(spec).instances), 3)
-		equal(s, "ready capacity", s.status().GetReadyCapacity(), 12)
+		equal(s, "ready capacity", s.Status().GetReadyCapacity(), 12)
 		s.wantNoChange(spec)
 	})
 }
@@ -126,7 +120,7 @@ func TestScalingInEndsExactlyTheExcess(t *testing.T) {
 	tellIn(t, ec2sim.Options{Profile: ec2sim.Realistic, Speed: 50}, allKinds, func(s *story) {
 		s.run(settings{"capacity": "5"})
 		s.run(settings{"capacity": "2"})
-		s.pass(2 * pollInterval)
+		s.Pass(2 * scenario.PollInterval)
 		causes := each(s.now().everLaunched, func(i instance) ec2sim.EndCause { return i.EndedBy })
 		slices.Sort(causes)
 		const bySpotd = ec2sim.EndedByTerminateInstances

@@ -16,6 +16,7 @@ import (
 	"github.com/spotd-project/spotd/internal/manifest"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/spec/spectest"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 const seeds = 36
@@ -30,11 +31,11 @@ func seeded(draw func(seed int) *spotdv1.Spec) (requests []*spotdv1.SpotRequest)
 func TestSayingTheSameAgainChangesNothing(t *testing.T) {
 	t.Parallel()
 	requests := seeded(func(seed int) *spotdv1.Spec { return spectest.Spec().Example(seed) })
-	simulate(t, ec2sim.Options{}, func(r *rig) {
-		r.applyAll(requests)
+	scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) {
+		applyAll(s, requests)
 		for _, q := range requests {
-			if !r.isReady(q.Name) {
-				r.t.Errorf("%v is not ready: %v", q, r.get(q.Name).GetStatus())
+			if !isReady(s.Of(q.Name).Get()) {
+				s.T.Errorf("%v is not ready: %v", q, s.Of(q.Name).Get().GetStatus())
 			}
 		}
 		for _, way := range []struct {
@@ -42,11 +43,11 @@ func TestSayingTheSameAgainChangesNothing(t *testing.T) {
 			restate func(*spotdv1.SpotRequest) *spotdv1.SpotRequest
 		}{
 			{"a second apply", proto.CloneOf[*spotdv1.SpotRequest]},
-			{"get -o yaml", func(q *spotdv1.SpotRequest) *spotdv1.SpotRequest { return r.viaYAML(r.get(q.Name)) }},
+			{"get -o yaml", func(q *spotdv1.SpotRequest) *spotdv1.SpotRequest { return viaYAML(s, s.Of(q.Name).Get()) }},
 			{"get -o yaml, less defaults", func(q *spotdv1.SpotRequest) *spotdv1.SpotRequest {
-				stored := r.get(q.Name)
+				stored := s.Of(q.Name).Get()
 				stored.Spec = spec.Minimal(stored.Spec)
-				return r.viaYAML(stored)
+				return viaYAML(s, stored)
 			}},
 			{"every set reversed", func(q *spotdv1.SpotRequest) *spotdv1.SpotRequest {
 				q = proto.CloneOf(q)
@@ -54,25 +55,25 @@ func TestSayingTheSameAgainChangesNothing(t *testing.T) {
 				return q
 			}},
 		} {
-			before := len(writesTo(r.Sim))
-			for _, result := range r.applyAll(each(requests, way.restate)) {
+			before := len(writesTo(s.Sim))
+			for _, result := range applyAll(s, each(requests, way.restate)) {
 				plan := result.GetPlan()
 				if plan.GetAction() != spotdv1.Action_ACTION_NONE || len(plan.GetChanges())+len(plan.GetDrift()) > 0 || result.GetSpotRequest().GetGeneration() != 1 {
-					r.t.Errorf("%s is a change: %v", way.name, plan)
+					s.T.Errorf("%s is a change: %v", way.name, plan)
 				}
 			}
-			r.pass(pollInterval)
-			if writes := writesTo(r.Sim)[before:]; len(writes) > 0 {
-				r.t.Errorf("%s caused %v", way.name, writes)
+			s.Pass(scenario.PollInterval)
+			if writes := writesTo(s.Sim)[before:]; len(writes) > 0 {
+				s.T.Errorf("%s caused %v", way.name, writes)
 			}
 		}
 	})
 }
 
-func (r *rig) viaYAML(request *spotdv1.SpotRequest) *spotdv1.SpotRequest {
+func viaYAML(s *scenario.Scenario, request *spotdv1.SpotRequest) *spotdv1.SpotRequest {
 	file, err := manifest.Marshal(request)
-	r.must(err)
-	return read(r.t, string(file))
+	s.Check(err)
+	return read(s.T, string(file))
 }
 
 func reverseLists(m protoreflect.Message) {
@@ -135,15 +136,15 @@ func TestApplyDoesWhatPlanSaid(t *testing.T) {
 		before, after map[string]*scene
 		start         time.Time
 	)
-	simulate(t, withBoots, func(r *rig) {
-		olds = r.applyAll(seeded(func(seed int) *spotdv1.Spec { return persistent(seed) }))
-		r.pass(10 * time.Second)
-		before, start = scenes(r.Sim), time.Now()
-		plans = r.planAll(seeded(edited))
-		results = r.applyAll(seeded(edited))
-		r.pass(pollInterval)
-		after = scenes(r.Sim)
-		statuses = each(plans, func(p *spotdv1.Plan) *spotdv1.Status { return r.get(p.GetName()).GetStatus() })
+	scenario.Test(t, scenario.Options{Sim: withBoots}, func(s *scenario.Scenario) {
+		olds = applyAll(s, seeded(func(seed int) *spotdv1.Spec { return persistent(seed) }))
+		s.Pass(10 * time.Second)
+		before, start = scenes(s.Sim), time.Now()
+		plans = s.PlanAll(seeded(edited)...).Plans
+		results = applyAll(s, seeded(edited))
+		s.Pass(scenario.PollInterval)
+		after = scenes(s.Sim)
+		statuses = each(plans, func(p *spotdv1.Plan) *spotdv1.Status { return s.Of(p.GetName()).Get().GetStatus() })
 	})
 
 	effects := map[spotdv1.Effect]bool{}
@@ -192,12 +193,12 @@ func TestApplyDoesWhatPlanSaidAtTheEdges(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			tellIn(t, withBoots, fleetKinds, func(s *story) {
 				before := s.run(edit.from)
-				s.pass(time.Second)
+				s.Pass(time.Second)
 				impact, start := s.plan(edit.to).GetImpact(), time.Now()
 				after := s.run(edit.to)
-				equal(s, "instances", len(after.instances), int(s.status().GetTargetCapacity())/int(before.instances[0].Weight))
-				judgeImpact(s.t, impact, before, after)
-				judgeLowestReady(s.t, impact, s.get(subject).GetSpec(), after, start)
+				equal(s, "instances", len(after.instances), int(s.Status().GetTargetCapacity())/int(before.instances[0].Weight))
+				judgeImpact(s.T, impact, before, after)
+				judgeLowestReady(s.T, impact, s.Get().GetSpec(), after, start)
 			})
 		})
 	}

@@ -8,16 +8,16 @@ import (
 	"testing"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/manifest"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 // Names in the simulator's fixed world.
 const (
-	image1, image2            = "ami-00000000000000001", "ami-00000000000000002"
-	subnetA, subnetB, subnetC = "subnet-0000000000000000a", "subnet-0000000000000000b", "subnet-0000000000000000c"
+	image1, image2            = simtest.Image, simtest.OtherImage
+	subnetA, subnetB, subnetC = simtest.SubnetA, simtest.SubnetB, simtest.SubnetC
 	group1, group2            = "sg-00000000000000001", "sg-00000000000000002"
-	targetGroup               = "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/demo/0000000000000001"
-	fleetRole                 = "arn:aws:iam::123456789012:role/fleet"
+	targetGroup, fleetRole    = simtest.TargetGroup, simtest.FleetRole
 )
 
 const ec2Fleet, spotFleet, spotInstance = "ec2-fleet", "spot-fleet", "spot-instance"
@@ -72,9 +72,5 @@ func (s settings) flow() string {
 
 func read(t *testing.T, file string) *spotdv1.SpotRequest {
 	t.Helper()
-	set, err := manifest.Read([]string{manifest.Stdin}, strings.NewReader(file))
-	if err != nil {
-		t.Fatalf("%v in\n%s", err, file)
-	}
-	return set.Requests[0]
+	return scenario.Parse(t, file)[0]
 }

@@ -1,24 +1,19 @@
 package fields
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 // A story follows one request, of one kind, in a simulator of its own.
 type story struct {
-	*rig
+	*scenario.Scenario
 	kind string
 }
-
-const subject = "web"
 
 func tell(t *testing.T, kinds []string, test func(*story)) {
 	t.Helper()
@@ -30,7 +25,7 @@ func tellIn(t *testing.T, opts ec2sim.Options, kinds []string, test func(*story)
 	t.Parallel()
 	for _, kind := range kinds {
 		t.Run(kind, func(t *testing.T) {
-			simulate(t, opts, func(r *rig) { test(&story{r, kind}) })
+			scenario.Test(t, scenario.Options{Sim: opts}, func(s *scenario.Scenario) { test(&story{s, kind}) })
 		})
 	}
 }
@@ -38,120 +33,94 @@ func tellIn(t *testing.T, opts ec2sim.Options, kinds []string, test func(*story)
 func only(kind string) []string { return []string{kind} }
 
 func (s *story) request(spec settings) *spotdv1.SpotRequest {
-	s.t.Helper()
-	return read(s.t, spec.with(settings{"kind": s.kind}).file(subject))
+	s.T.Helper()
+	return read(s.T, spec.with(settings{"kind": s.kind}).file(s.Name))
 }
 
 func (s *story) plan(spec settings) *spotdv1.Plan {
-	s.t.Helper()
-	return s.planAll([]*spotdv1.SpotRequest{s.request(spec)})[0]
+	s.T.Helper()
+	return s.PlanAll(s.request(spec)).Plans[0]
 }
 
 // submit applies, and waits for nothing.
 func (s *story) submit(spec settings) {
-	s.t.Helper()
-	_, err := s.tryApply(s.request(spec))
-	s.must(err)
+	s.T.Helper()
+	_, err := tryApply(s.Scenario, s.request(spec))
+	s.Check(err)
 }
 
 // run applies, and waits until the request is ready.
 func (s *story) run(spec settings) *scene {
-	s.t.Helper()
+	s.T.Helper()
 	s.submit(spec)
 	return s.await(spotdv1.Status_Ready)
 }
 
 func (s *story) await(phase spotdv1.Status_Phase) *scene {
-	s.t.Helper()
-	s.AwaitPhase(subject, phase)
+	s.T.Helper()
+	s.AwaitPhase(phase)
 	return s.now()
 }
 
-func (s *story) now() *scene { return orEmpty(scenes(s.Sim)[subject]) }
-
-func (s *story) status() *spotdv1.Status { return s.get(subject).GetStatus() }
+func (s *story) now() *scene { return orEmpty(scenes(s.Sim)[s.Name]) }
 
 func (s *story) delete(keepInstances bool) *scene {
-	s.t.Helper()
-	_, err := s.DeleteSpotRequest(s.t.Context(), &spotdv1.DeleteSpotRequestRequest{Name: subject, KeepInstances: keepInstances})
-	s.must(err)
-	s.AwaitGone(subject)
+	s.T.Helper()
+	_, err := s.API().DeleteSpotRequest(s.T.Context(), &spotdv1.DeleteSpotRequestRequest{Name: s.Name, KeepInstances: keepInstances})
+	s.Check(err)
+	s.AwaitGone()
 	return s.now()
-}
-
-// events returns the request's events of one type.
-func (s *story) events(kind spotdv1.EventType) []*spotdv1.Event {
-	s.t.Helper()
-	response, err := s.ListEvents(s.t.Context(), &spotdv1.ListEventsRequest{Name: subject, PageSize: 1000})
-	s.must(err)
-	return slices.DeleteFunc(response.GetEvents(), func(e *spotdv1.Event) bool { return e.GetType() != kind })
-}
-
-// calls returns the calls of some actions, whatever their answers.
-func (s *story) calls(actions ...string) []ec2sim.Call {
-	return slices.DeleteFunc(s.Sim.Calls(), func(c ec2sim.Call) bool { return !slices.Contains(actions, c.Action) })
 }
 
 func (s *story) createAction() string {
 	return map[string]string{ec2Fleet: "CreateFleet", spotFleet: "RequestSpotFleet", spotInstance: "RequestSpotInstances"}[s.kind]
 }
 
-func (s *story) creates() []ec2sim.Call { return s.calls(s.createAction()) }
+func (s *story) creates() []ec2sim.Call { return s.Calls(s.createAction()) }
 
-func (s *story) modifies() []ec2sim.Call { return s.calls("ModifyFleet", "ModifySpotFleetRequest") }
+func (s *story) modifies() []ec2sim.Call { return s.Calls("ModifyFleet", "ModifySpotFleetRequest") }
 
 // wantNoWrites runs act, and lets enough time pass for any write to follow from it.
 func (s *story) wantNoWrites(act func()) {
-	s.t.Helper()
-	before := len(writesTo(s.Sim))
+	s.T.Helper()
+	writes := s.WatchWrites()
 	act()
-	s.pass(2 * pollInterval)
-	equal(s, "writes", actions(writesTo(s.Sim)[before:]), nil)
+	s.Pass(2 * scenario.PollInterval)
+	equal(s, "writes", writes(), nil)
 }
 
 func (s *story) wantRefused(spec settings, words ...string) {
-	s.t.Helper()
+	s.T.Helper()
 	s.wantNoWrites(func() {
-		_, err := s.tryApply(s.request(spec))
-		s.wantWords("the refusal", strings.Join(violations(err), "\n"), words...)
+		_, err := tryApply(s.Scenario, s.request(spec))
+		s.WantWords("the refusal", strings.Join(scenario.Violations(err), "\n"), words...)
 	})
 }
 
 func (s *story) wantNoChange(spec settings) {
-	s.t.Helper()
+	s.T.Helper()
 	s.wantNoWrites(func() {
 		if plan := s.plan(spec); plan.GetAction() != spotdv1.Action_ACTION_NONE || len(plan.GetDrift()) > 0 {
-			s.t.Errorf("the plan is not empty: %v", plan)
+			s.T.Errorf("the plan is not empty: %v", plan)
 		}
 		s.submit(spec)
 	})
-	if conditions := s.status().GetConditions(); len(conditions) > 0 {
-		s.t.Errorf("the status has conditions: %v", conditions)
+	if conditions := s.Status().GetConditions(); len(conditions) > 0 {
+		s.T.Errorf("the status has conditions: %v", conditions)
 	}
 }
 
 // wantCondition checks the most pressing condition.
 func (s *story) wantCondition(reason spotdv1.Reason, words ...string) {
-	s.t.Helper()
-	conditions := s.status().GetConditions()
+	s.T.Helper()
+	conditions := s.Status().GetConditions()
 	if len(conditions) == 0 || conditions[0].GetReason() != reason {
-		s.t.Fatalf("the conditions are %v, want %v first", conditions, reason)
+		s.T.Fatalf("the conditions are %v, want %v first", conditions, reason)
 	}
-	s.wantWords("the condition", conditions[0].String(), words...)
-}
-
-func (s *story) wantWords(what, text string, words ...string) {
-	s.t.Helper()
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			s.t.Errorf("%s lacks %q: %q", what, word, text)
-		}
-	}
+	s.WantWords("the condition", conditions[0].String(), words...)
 }
 
 func equal[V any](s *story, what string, got, want V) {
-	s.t.Helper()
-	if !cmp.Equal(got, want, cmpopts.EquateEmpty()) {
-		s.t.Errorf("%s: got %v, want %v", what, got, want)
-	}
+	s.T.Helper()
+	scenario.Equal(s.T, what, got, want)
 }

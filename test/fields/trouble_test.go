@@ -7,7 +7,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
-	"github.com/spotd-project/spotd/internal/state"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 // Faults in which EC2's errors, silences and odd replies are misread.
@@ -16,7 +16,7 @@ func TestARestartFindsWhatAnUnansweredCreateMade(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
 		s.Sim.AddFault(ec2sim.Fault{Action: s.createAction(), LoseReply: true})
 		s.submit(nil)
-		s.pass(time.Millisecond)
+		s.Pass(time.Millisecond)
 		s.Stop()
 		made := s.now().groupIDs()
 		equal(s, "groups before the restart", len(made), 1)
@@ -34,7 +34,7 @@ func TestTheOnDemandAttemptHasATokenOfItsOwn(t *testing.T) {
 	tell(t, only(ec2Fleet), func(s *story) {
 		s.Sim.SetCapacity(ec2sim.Capacity{Available: false})
 		s.submit(withFallback)
-		s.pass(5 * time.Minute)
+		s.Pass(5 * time.Minute)
 		equal(s, "running", each(s.now().instances, func(i instance) ec2sim.Lifecycle { return i.Lifecycle }), []ec2sim.Lifecycle{ec2sim.OnDemand})
 		equal(s, "distinct tokens", len(slices.Compact(sent(s.creates(), "ClientToken"))), 2)
 	})
@@ -54,12 +54,12 @@ func TestStaleReadsAndShortPagesMakeNothingSeemGone(t *testing.T) {
 		s.run(settings{"capacity": "3"})
 		fired := func(kind ec2sim.FaultKind) bool { return s.Sim.FaultCounts()[kind] >= 3 }
 		for !fired(ec2sim.FaultStaleRead) || !fired(ec2sim.FaultShortPage) {
-			s.pass(pollInterval)
-			equal(s, "members", len(s.members()), 3)
+			s.Pass(scenario.PollInterval)
+			equal(s, "members", len(s.Members()), 3)
 		}
 		equal(s, "launches", len(s.now().everLaunched), 3)
 		equal(s, "running", len(s.now().instances), 3)
-		equal(s, "reported as ended", len(s.events(spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED)), 0)
+		equal(s, "reported as ended", len(s.Events(spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED)), 0)
 	})
 }
 
@@ -67,7 +67,7 @@ func TestStaleReadsAndShortPagesMakeNothingSeemGone(t *testing.T) {
 func (s *story) away(d time.Duration, meanwhile func()) {
 	s.Stop()
 	meanwhile()
-	s.pass(d)
+	s.Pass(d)
 	s.Start()
 }
 
@@ -77,7 +77,7 @@ func TestDeleteGoesOnToTheInstanceWhenItsRequestIsNotFound(t *testing.T) {
 	tell(t, only(spotInstance), func(s *story) {
 		id := s.run(nil).requests[0].ID
 		s.away(week, func() {
-			s.ec2("CancelSpotInstanceRequests", map[string]string{"SpotInstanceRequestId.1": id})
+			s.Outsider.Call("CancelSpotInstanceRequests", map[string]string{"SpotInstanceRequestId.1": id})
 			s.Sim.AddFault(ec2sim.Fault{Action: "CancelSpotInstanceRequests", Code: "InvalidSpotInstanceRequestID.NotFound"})
 		})
 		equal(s, "running before", len(s.now().instances), 1)
@@ -89,9 +89,9 @@ func TestAPurgedInstanceBreaksNeitherGetNorPlanNorDelete(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
 		spec := settings{"lifetime": "one-time"}
 		s.run(spec)
-		s.away(week, s.interruptAll)
+		s.away(week, func() { interruptAll(s.Scenario) })
 		s.await(spotdv1.Status_Finished)
-		equal(s, "ready capacity", s.status().GetReadyCapacity(), 0)
+		equal(s, "ready capacity", s.Status().GetReadyCapacity(), 0)
 		equal(s, "changes", paths(s.plan(spec)), nil)
 		now := s.delete(false)
 		equal(s, "groups", now.groupIDs(), nil)
@@ -103,9 +103,9 @@ func TestAPriceThatIsTooLowHoldsAndStaysTracked(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
 		s.submit(settings{"max_price": "0.002"})
 		held := s.await(spotdv1.Status_Holding)
-		s.pass(20 * time.Minute)
+		s.Pass(20 * time.Minute)
 		s.wantCondition(spotdv1.Reason_REASON_PRICE_TOO_LOW, "0.002")
-		equal(s, "tracked", each(s.status().GetGroups(), (*spotdv1.Group).GetId), held.groupIDs())
+		equal(s, "tracked", each(s.Status().GetGroups(), (*spotdv1.Group).GetId), held.groupIDs())
 		equal(s, "creates", len(s.creates()), 1)
 	})
 }
@@ -127,10 +127,10 @@ func TestAnInstanceThatItsUserStoppedIsNotReplaced(t *testing.T) {
 	tell(t, only(spotInstance), func(s *story) {
 		before := s.run(settings{"interruption_behavior": "stop"})
 		id := map[string]string{"InstanceId.1": before.instances[0].ID}
-		s.ec2("StopInstances", id)
-		s.wantNoWrites(func() { s.pass(20 * time.Minute) })
+		s.Outsider.Call("StopInstances", id)
+		s.wantNoWrites(func() { s.Pass(20 * time.Minute) })
 		s.wantCondition(spotdv1.Reason_REASON_STOPPED_BY_USER)
-		s.ec2("StartInstances", id)
+		s.Outsider.Call("StartInstances", id)
 		equal(s, "running", s.await(spotdv1.Status_Ready).instanceIDs(), before.instanceIDs())
 	})
 }
@@ -140,10 +140,10 @@ func TestInstancesThatDieAtBootShowWhyAndAreRelaunchedEverMoreSlowly(t *testing.
 		s.submit(settings{"launch.image": ec2sim.DyingImage})
 		s.await(spotdv1.Status_Holding)
 		s.wantCondition(spotdv1.Reason_REASON_BOOT_FAILURE, "Client.")
-		s.pass(5 * time.Minute)
+		s.Pass(5 * time.Minute)
 		// Left alone, EC2 would launch one every quarter of a minute.
 		if n := len(s.now().everLaunched); n < 2 || n > 10 {
-			s.t.Errorf("%d instances were launched in five minutes", n)
+			s.T.Errorf("%d instances were launched in five minutes", n)
 		}
 	})
 }
@@ -163,12 +163,12 @@ func TestAProfileThatIsNotVisibleYetIsTriedAgain(t *testing.T) {
 
 // holdAtOnce applies against a fault, and returns the creates of the first minute.
 func (s *story) holdAtOnce(code, message string) int {
-	s.t.Helper()
+	s.T.Helper()
 	s.Sim.AddFault(ec2sim.Fault{Action: s.createAction(), Code: code, Message: message})
 	s.submit(nil)
-	s.pass(time.Second)
-	equal(s, "phase", s.status().GetPhase(), spotdv1.Status_Holding)
-	s.pass(58 * time.Second)
+	s.Pass(time.Second)
+	equal(s, "phase", s.Status().GetPhase(), spotdv1.Status_Holding)
+	s.Pass(58 * time.Second)
 	return len(s.creates())
 }
 
@@ -176,7 +176,7 @@ func TestARefusedConfigurationFailsAtOnceAfterOneCall(t *testing.T) {
 	tell(t, only(spotFleet), func(s *story) {
 		equal(s, "creates", s.holdAtOnce("InvalidSpotFleetRequestConfig", "The weights do not add up."), 1)
 		s.wantCondition(spotdv1.Reason_REASON_REFUSED, "InvalidSpotFleetRequestConfig", "The weights do not add up.")
-		equal(s, "waiting helps", s.status().GetConditions()[0].GetWaitingHelps(), false)
+		equal(s, "waiting helps", s.Status().GetConditions()[0].GetWaitingHelps(), false)
 	})
 }
 
@@ -184,7 +184,7 @@ func TestAMissingServiceLinkedRoleIsNamedAndNotHammered(t *testing.T) {
 	tell(t, only(spotInstance), func(s *story) {
 		const message = "The provided credentials do not have permission to create the service-linked role for EC2 Spot Instances."
 		if n := s.holdAtOnce("AuthFailure.ServiceLinkedRoleCreationNotPermitted", message); n > 2 {
-			s.t.Errorf("%d creates in a minute", n)
+			s.T.Errorf("%d creates in a minute", n)
 		}
 		s.wantCondition(spotdv1.Reason_REASON_PERMISSION, "AWSServiceRoleForEC2Spot")
 	})
@@ -194,14 +194,14 @@ func TestThrottlingBacksOffAndSetsOffNoFallback(t *testing.T) {
 	tell(t, only(ec2Fleet), func(s *story) {
 		s.Sim.AddFault(ec2sim.Fault{Action: "CreateFleet", Code: "RequestLimitExceeded"})
 		s.submit(withFallback)
-		s.pass(time.Minute)
+		s.Pass(time.Minute)
 		first := len(s.creates())
-		s.pass(time.Minute)
+		s.Pass(time.Minute)
 		if second := len(s.creates()) - first; second == 0 || second >= first || second > 30 {
-			s.t.Errorf("%d creates in the first minute, and %d in the second", first, second)
+			s.T.Errorf("%d creates in the first minute, and %d in the second", first, second)
 		}
 		s.Sim.ClearFaults()
-		s.Await(subject, func(r *state.Record) bool { return r.Progress.Status.GetReadyCapacity() == 1 })
+		s.Await("an instance", func(status *spotdv1.Status) bool { return status.ReadyCapacity == 1 })
 		equal(s, "capacity types", slices.Compact(sent(s.creates(), "DefaultTargetCapacityType")), []string{"spot"})
 		equal(s, "launches", len(s.now().everLaunched), 1)
 	})
@@ -210,7 +210,7 @@ func TestThrottlingBacksOffAndSetsOffNoFallback(t *testing.T) {
 func TestFactsThatOnlyTheInstanceHasAreStatusAndNotDrift(t *testing.T) {
 	tell(t, allKinds, func(s *story) {
 		spec := settings{"launch.security_groups": group2, "launch.public_ip": "true"}
-		i, member := s.run(spec).instances[0], s.members()[0]
+		i, member := s.run(spec).instances[0], s.Members()[0]
 		equal(s, "facts",
 			[]string{member.GetZone(), member.GetSubnet(), member.GetPrivateIp(), member.GetPublicIp()},
 			[]string{i.Zone, i.Subnet, i.PrivateIP, i.PublicIP})

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
 // A trial changes one field of a request of its own, and keeps the evidence.
@@ -43,7 +43,7 @@ func TestEachFieldAloneReachesEC2OrIsRefused(t *testing.T) {
 				trials = append(trials, &trial{path: path, name: strings.ReplaceAll(path, "instance_", ""), rule: rules[path]})
 			}
 			for batch := range slices.Chunk(trials, batchSize) {
-				simulate(t, ec2sim.Options{}, func(r *rig) { r.conduct(allKinds[i], batch) })
+				scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) { conduct(s, allKinds[i], batch) })
 			}
 			for _, trial := range trials {
 				t.Run(trial.path, trial.judge)
@@ -66,8 +66,8 @@ func leaves(parent string, message protoreflect.MessageDescriptor) (paths []stri
 	return paths
 }
 
-func (r *rig) conduct(kind string, trials []*trial) {
-	all := probes(kind, r.makeTemplate("first", image1, image2), r.makeTemplate("second", image2, image1))
+func conduct(s *scenario.Scenario, kind string, trials []*trial) {
+	all := probes(kind, makeTemplate(s, "first", image1, image2), makeTemplate(s, "second", image2, image1))
 	var bases, edits, fresh []*spotdv1.SpotRequest
 	var edited []*trial
 	refusals := map[*trial]*spotdv1.SpotRequest{}
@@ -79,33 +79,33 @@ func (r *rig) conduct(kind string, trials []*trial) {
 		edit := base.with(settings{trial.path: trial.value})
 		switch {
 		case trial.rule.Route == spec.Refused:
-			refusals[trial] = read(r.t, edit.file(trial.name))
+			refusals[trial] = read(s.T, edit.file(trial.name))
 		case trial.fixed:
-			bases = append(bases, read(r.t, base.file("old-"+trial.name)))
-			refusals[trial] = read(r.t, edit.file("old-"+trial.name))
-			fresh = append(fresh, read(r.t, edit.file(trial.name)))
+			bases = append(bases, read(s.T, base.file("old-"+trial.name)))
+			refusals[trial] = read(s.T, edit.file("old-"+trial.name))
+			fresh = append(fresh, read(s.T, edit.file(trial.name)))
 		default:
-			bases = append(bases, read(r.t, base.file(trial.name)))
-			edits, edited = append(edits, read(r.t, edit.file(trial.name))), append(edited, trial)
+			bases = append(bases, read(s.T, base.file(trial.name)))
+			edits, edited = append(edits, read(s.T, edit.file(trial.name))), append(edited, trial)
 		}
 	}
 
-	r.applyAll(bases)
-	before := scenes(r.Sim)
+	applyAll(s, bases)
+	before := scenes(s.Sim)
 	for trial, request := range refusals {
-		_, err := r.tryApply(request)
-		trial.refusal = violations(err)
+		_, err := tryApply(s, request)
+		trial.refusal = scenario.Violations(err)
 	}
-	for i, plan := range r.planAll(edits) {
+	for i, plan := range s.PlanAll(edits...).Plans {
 		edited[i].plan = plan
 	}
-	r.applyAll(append(edits, fresh...))
-	after := scenes(r.Sim)
+	applyAll(s, append(edits, fresh...))
+	after := scenes(s.Sim)
 	for _, trial := range edited {
-		trial.status = r.get(trial.name).GetStatus()
+		trial.status = s.Of(trial.name).Get().GetStatus()
 	}
-	r.interruptAll()
-	replaced := scenes(r.Sim)
+	interruptAll(s)
+	replaced := scenes(s.Sim)
 	for _, trial := range trials {
 		trial.before, trial.after, trial.replaced = before[trial.name], after[trial.name], replaced[trial.name]
 	}

@@ -8,6 +8,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"net/http"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -31,6 +32,8 @@ import (
 // patience is how long Await waits. In virtual time it passes in a moment.
 const patience = time.Hour
 
+const queueURL = "http://sandbox.invalid/" + ec2sim.AccountID + "/" + ec2sim.EventQueueName
+
 // Options describe a daemon. The zero value has an instant simulator of its own.
 type Options struct {
 	Sim      *ec2sim.Sim
@@ -42,6 +45,10 @@ type Options struct {
 	Logger *slog.Logger
 	// NoEngine leaves the engine stopped, so that nothing is decided.
 	NoEngine bool
+	// AWS replaces the simulator's own client, so that a test can come between the two.
+	AWS *http.Client
+	// EventsQueue has the daemon read the simulator's queue.
+	EventsQueue bool
 	// OpenStore replaces the opening of a state file.
 	OpenStore func() (*state.Store, error)
 }
@@ -86,7 +93,7 @@ func (d *Daemon) Start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	d.stop = cancel
 	var err error
-	d.Cloud, err = aws.Connect(ctx, aws.Options{Sandbox: d.Sim.Client()})
+	d.Cloud, err = aws.Connect(ctx, aws.Options{Sandbox: cmp.Or(opts.AWS, d.Sim.Client())})
 	d.must(err)
 	d.Store, err = opts.OpenStore()
 	d.must(err)
@@ -106,6 +113,9 @@ func (d *Daemon) Start() {
 	running.Go(func() { _ = d.Server.Serve(listener) }) // It fails only if Stop came first.
 	if !opts.NoEngine {
 		running.Go(func() { e.Run(ctx) })
+	}
+	if opts.EventsQueue {
+		running.Go(func() { _ = d.Cloud.Notices(ctx, queueURL, e.Notify) }) // It fails only for a malformed URL.
 	}
 	d.stop = sync.OnceFunc(func() {
 		d.Service.Stop()
