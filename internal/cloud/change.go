@@ -1,6 +1,10 @@
 package cloud
 
-import "github.com/spotd-project/spotd/internal/statepb"
+import (
+	"time"
+
+	"github.com/spotd-project/spotd/internal/statepb"
+)
 
 // A FleetChange is one modify call. It carries only what is set.
 type FleetChange struct {
@@ -19,4 +23,22 @@ type Created struct {
 	Groups []string
 	// Template is the template version that was made.
 	Template *statepb.TemplateRef
+}
+
+// The most ids that go in one call. Longer lists are split.
+const (
+	MaxTerminations  = 500 // half of what EC2 allows, which fits its bucket of terminated instances
+	MaxCancellations = 100 // of one kind of group
+)
+
+// A Permit authorises calls that can end instances. It is consulted for every
+// attempt, and one that it does not allow is not sent and fails as Withheld. The
+// zero Permit allows everything.
+type Permit struct {
+	// Until is the last time at which an attempt may be sent, and so bounds the
+	// wait for the rate limit.
+	Until time.Time
+	// Check is called immediately before an attempt is sent, and its error says
+	// why it must not be. The parts of a split call check concurrently.
+	Check func() error
 }

@@ -31,8 +31,8 @@ type Account interface {
 type Region interface {
 	Reader
 	Writer
-	// Tagged lists, by id, the live fleets, Spot Instance requests, instances and
-	// launch templates that any spotd has tagged.
+	// Tagged lists, by id, the live fleets, Spot Instance requests, instances, launch
+	// templates and unattached volumes that any spotd has tagged.
 	Tagged(ctx context.Context) ([]Tagged, error)
 	// SpotPrices returns the current Linux prices in dollars an hour. They may be a
 	// few minutes old.
@@ -67,13 +67,14 @@ type Writer interface {
 	// true once it has found all of it, and returns a part as far as it shows.
 	Find(ctx context.Context, intent *statepb.Intent) (Created, bool, error)
 	// Modify changes a fleet, never letting EC2 end instances for it. A change that
-	// sets nothing makes no call.
+	// sets nothing makes no call. An attempt that may have taken effect is never
+	// repeated, so that the caller learns from an Ambiguous error that it may still land.
 	Modify(ctx context.Context, change FleetChange) error
-	// Cancel stops groups from launching and leaves their running instances. A
-	// group that has ended already counts as done.
-	Cancel(ctx context.Context, groups []GroupRef) error
+	// Cancel stops groups from launching and leaves their running instances, but
+	// may end stopped ones. A group that has ended already counts as done.
+	Cancel(ctx context.Context, groups []GroupRef, permit Permit) error
 	// Terminate ends instances.
-	Terminate(ctx context.Context, ids []string) error
+	Terminate(ctx context.Context, ids []string, permit Permit) error
 	// Tag sets and removes tags on resources of any type.
 	Tag(ctx context.Context, ids []string, set map[string]string, remove []string) error
 	// SetSourceDestCheck says whether an instance drops traffic that is not its own.

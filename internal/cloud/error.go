@@ -34,7 +34,9 @@ type Error struct {
 	// Action is the call that failed, such as "CreateFleet"; empty for a status.
 	Action        string
 	Code, Message string
-	// Ambiguous is set if any attempt of a write may have taken effect.
+	// Ambiguous is set if a write may have taken effect all the same, because an
+	// attempt had no clear answer. Terminate and Cancel also set it beside any class
+	// but NotFound if a part of the call succeeded.
 	Ambiguous bool
 	// Unknown has the ids that a call on many passed over as NotFound. It took effect for the rest.
 	Unknown []string

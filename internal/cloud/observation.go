@@ -13,6 +13,7 @@ const (
 	TagOwner   = "spotd:owner"   // the store's id
 	TagRequest = "spotd:request" // the request's name
 	TagIntent  = "spotd:intent"  // the client token of the call that made it
+	TagClaim   = "spotd:claim"   // tells apart daemons that run from copies of one store
 )
 
 // A Query says what to read for one request.
@@ -26,10 +27,18 @@ type Query struct {
 	Ready func(instanceID string) bool
 	// StatusChecks asks for the checks of running instances that are not Ready.
 	StatusChecks bool
-	// TargetGroups asks for the health in these of instances that are not Ready.
+	// TargetGroups are read, by ARN, if an instance is not Ready or Draining is set.
 	TargetGroups []string
-	// Trouble asks for the recent history of fleets that are below their target
-	// or have ended.
+	// Draining asks for TargetGroups in any case, and for their DrainDelay.
+	Draining bool
+	// Templates asks whether these launch templates still exist.
+	Templates []*statepb.TemplateRef
+	// TemplateVersions asks the same of their versions. That costs a call for each
+	// template, so a read of many checks as many as the rate limit has room for,
+	// chosen at random.
+	TemplateVersions bool
+	// Trouble asks for the recent history of fleets that are below their target,
+	// are being modified or have ended.
 	Trouble bool
 	// VolumeTags asks for the tags of the instances' volumes.
 	VolumeTags bool
@@ -59,7 +68,35 @@ type Observation struct {
 	Instances map[string]*Instance
 	// ChecksErr is set if status checks or target health could not be read.
 	ChecksErr *Error
+	// TargetGroups has, by ARN, those that were asked for and could be read. One
+	// that no longer exists is present and empty.
+	TargetGroups map[string]TargetGroup
+	// TemplatesRead is set if the query has Templates and EC2 answered for all of them.
+	TemplatesRead bool
+	// MissingTemplates has those that EC2 said do not exist, as it also does of
+	// very new ones. A whole template is listed once, with Version 0.
+	MissingTemplates []*statepb.TemplateRef
 }
+
+// A TargetGroup is what ELB says of a target group.
+type TargetGroup struct {
+	// Targets is by instance id.
+	Targets map[string]TargetState
+	// DrainDelay is the deregistration delay; nil if it was not read.
+	DrainDelay *time.Duration
+}
+
+// TargetState is how an instance stands in a target group. Of its states on
+// several ports, draining counts first, and then unready.
+type TargetState int
+
+// The states of a target.
+const (
+	TargetAbsent  TargetState = iota // not registered, or drained
+	TargetUnready                    // also any unknown state
+	TargetServing                    // healthy, or in a group that has no load balancer or no health checks
+	TargetDraining
+)
 
 // GroupState is the state of a fleet or a Spot Instance request.
 type GroupState int
@@ -82,6 +119,8 @@ type Group struct {
 	// Targets and Fulfilled are those of a fleet.
 	Targets   *statepb.Targets
 	Fulfilled float64
+	// Filled is set if a fleet's activity status is fulfilled.
+	Filled bool
 	// Overrides has a fleet's pools, with templates by id and number (0 for an
 	// alias) and prices for one instance-hour. It is nil for a fleet with inline
 	// launch specifications.
@@ -90,11 +129,15 @@ type Group struct {
 	Empty bool
 	// InstanceID is the instance that a Spot Instance request names, if any.
 	InstanceID string
-	Tags       map[string]string
+	// Reclaimed is set if a Spot Instance request's status says that EC2 took its instance.
+	Reclaimed bool
+	Tags      map[string]string
 	// Trouble is why the group is short or has failed, if EC2 says: from a
 	// request's status, or the latest telling record in a fleet's history that
-	// no launch or modify has followed.
+	// no launch has followed. It may be about settings that have changed since.
 	Trouble *Error
+	// TroubleTime is the time of that status or record.
+	TroubleTime time.Time
 	// TroubleRead is set if Trouble's absence means that EC2 reports none.
 	TroubleRead bool
 }
@@ -155,15 +198,25 @@ type Instance struct {
 
 	// Warned is set if its Spot request says that EC2 is about to reclaim it.
 	Warned bool
+	// ReclaimAt is when the warning of a Warned instance runs out.
+	ReclaimAt time.Time
 
 	// The rest is filled in only for instances that the Query does not call Ready.
-	ChecksPassed bool
-	// TargetHealth has ELB's word, such as "healthy", for each target group that lists it.
-	TargetHealth map[string]string
-	VCPUs        int32
-	MemoryMiB    int64
-	SpotPrice    float64 // dollars an hour; 0 if unknown
+	Checks    Checks
+	VCPUs     int32
+	MemoryMiB int64
+	SpotPrice float64 // dollars an hour; 0 if unknown
 }
+
+// Checks is the result of an instance's status checks.
+type Checks int
+
+// The results of status checks.
+const (
+	ChecksUnknown Checks = iota // not read, or not finished
+	ChecksPassed
+	ChecksImpaired // the instance, system or attached EBS check has failed
+)
 
 // A Volume is an EBS volume that is attached to an instance.
 type Volume struct {

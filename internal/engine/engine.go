@@ -135,7 +135,8 @@ func (e *Engine) worker(name string) *worker {
 }
 
 // Notify passes notices from the events queue to the requests that they concern.
-func (e *Engine) Notify(notices []cloud.Notice) {
+// It returns those that must come again.
+func (e *Engine) Notify(_ context.Context, notices []cloud.Notice) (keep []cloud.Notice) {
 	records, _ := e.store.Snapshot()
 	for _, notice := range notices {
 		for _, r := range records {
@@ -148,6 +149,7 @@ func (e *Engine) Notify(notices []cloud.Notice) {
 			break
 		}
 	}
+	return nil
 }
 
 // Live is what the engine knows of a request that is not worth, or not able, to be stored.

@@ -164,7 +164,9 @@ func (e *modelEC2) observe() *cloud.Observation {
 		}
 		g.Empty = g.Empty && i.State == cloud.Terminated
 		seen := i.Instance
-		seen.ChecksPassed = e.ready(i)
+		if e.ready(i) {
+			seen.Checks = cloud.ChecksPassed
+		}
 		o.Instances[i.ID] = &seen
 	}
 	for _, g := range e.groups {
@@ -244,7 +246,7 @@ func (e *modelEC2) Modify(_ context.Context, change cloud.FleetChange) error {
 	return nil
 }
 
-func (e *modelEC2) Cancel(_ context.Context, groups []cloud.GroupRef) error {
+func (e *modelEC2) Cancel(_ context.Context, groups []cloud.GroupRef, _ cloud.Permit) error {
 	e.writes++
 	for _, ref := range groups {
 		g := e.group(ref.ID)
@@ -258,7 +260,7 @@ func (e *modelEC2) Cancel(_ context.Context, groups []cloud.GroupRef) error {
 	return nil
 }
 
-func (e *modelEC2) Terminate(_ context.Context, ids []string) error {
+func (e *modelEC2) Terminate(_ context.Context, ids []string, _ cloud.Permit) error {
 	e.writes++
 	for _, i := range e.instances {
 		if slices.Contains(ids, i.ID) && (i.live() || i.State == cloud.Stopped) {

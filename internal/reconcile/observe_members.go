@@ -233,12 +233,11 @@ func withReason(what string, m *member) string {
 }
 
 func (p *pass) passesChecks(m *member, seen *cloud.Instance) bool {
-	if p.goal.spec.Rollout.GetReady() != spotdv1.Readiness_READINESS_STATUS_CHECKS || !seen.ChecksPassed {
+	if p.goal.spec.Rollout.GetReady() != spotdv1.Readiness_READINESS_STATUS_CHECKS || seen.Checks != cloud.ChecksPassed {
 		return false
 	}
 	return !slices.ContainsFunc(targetGroups(p.groupOf(m)), func(arn string) bool {
-		// ELB does not check a target group that no load balancer uses, or whose checks are off.
-		return !slices.Contains([]string{"healthy", "unavailable", "unused"}, seen.TargetHealth[arn])
+		return p.observed.TargetGroups[arn].Targets[seen.ID] != cloud.TargetServing
 	})
 }
 

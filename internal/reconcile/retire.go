@@ -113,7 +113,7 @@ type cancelStep struct{ groups []cloud.GroupRef }
 func (cancelStep) attempt() attempt { return attempt{operation: statepb.Operation_OPERATION_CANCEL} }
 
 func (s cancelStep) Run(ctx context.Context, ec2 EC2) Outcome {
-	return outcome(s, ec2.Cancel(ctx, s.groups))
+	return outcome(s, ec2.Cancel(ctx, s.groups, cloud.Permit{}))
 }
 
 func (s cancelStep) settle(p *pass, o Outcome) {
@@ -132,7 +132,7 @@ func (terminateStep) attempt() attempt {
 }
 
 func (s terminateStep) Run(ctx context.Context, ec2 EC2) Outcome {
-	return outcome(s, ec2.Terminate(ctx, s.ids))
+	return outcome(s, ec2.Terminate(ctx, s.ids, cloud.Permit{}))
 }
 
 func (s terminateStep) settle(p *pass, o Outcome) {

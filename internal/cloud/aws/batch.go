@@ -16,6 +16,7 @@ import (
 
 const (
 	pageSize         = 1000
+	volumePageSize   = 500
 	templatePageSize = 200
 	maxFilterValues  = 200
 	maxIDs           = 100 // the least that any call which takes ids allows

@@ -13,11 +13,13 @@ import (
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 )
 
-func (r *Region) Cancel(ctx context.Context, groups []cloud.GroupRef) error {
+func (r *Region) Cancel(ctx context.Context, groups []cloud.GroupRef, permit cloud.Permit) error {
 	ids := byKind(groups)
-	return plain(forEach(slices.Collect(maps.Keys(ids)), func(kind spotdv1.Kind) error {
-		return inChunks(ids[kind], maxIDs, func(ids []string) error { return r.cancelLive(ctx, kind, ids) })
-	}))
+	return withPermit(ctx, permit, func(ctx context.Context) error {
+		return forEach(slices.Collect(maps.Keys(ids)), func(kind spotdv1.Kind) error {
+			return inChunks(ids[kind], cloud.MaxCancellations, func(ids []string) error { return r.cancelLive(ctx, kind, ids) })
+		})
+	})
 }
 
 // cancelLive tells a refusal to cancel twice from a real one by the groups'

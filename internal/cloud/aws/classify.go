@@ -113,6 +113,12 @@ func isThrottle(code string) bool {
 // isVague reports whether a history subtype says only that a fleet is resting.
 func isVague(code string) bool { return mentions(code, "blacklisted", "progresshalted") }
 
+// isFleetModify reports whether an action must not be repeated while an earlier
+// attempt may still land: that could undo a later change, unknown to the caller.
+func isFleetModify(action string) bool {
+	return action == "ModifyFleet" || action == "ModifySpotFleetRequest"
+}
+
 func isRead(action string) bool {
 	return strings.HasPrefix(action, "Describe") || strings.HasPrefix(action, "Get") || action == "ReceiveMessage"
 }
@@ -158,11 +164,16 @@ func worse(a, b error) error {
 		a, b = b, a
 	}
 	if b != nil && asError(b).Ambiguous {
-		doubted := *asError(a)
-		doubted.Ambiguous = true
-		return &doubted
+		return ambiguous(a)
 	}
 	return a
+}
+
+// ambiguous returns a copy of an error that says the write may have taken effect.
+func ambiguous(err error) *cloud.Error {
+	e := *asError(err)
+	e.Ambiguous = true
+	return &e
 }
 
 // incomplete is a successful reply that lacks its result.

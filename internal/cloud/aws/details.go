@@ -3,12 +3,13 @@ package aws
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
@@ -20,22 +21,19 @@ const manyChecks = 5 * maxIDs
 
 // details is what the queries ask for beyond groups and instances, and then the answers.
 type details struct {
-	unready                                  [][]*cloud.Instance // for each query
-	checked, targetGroups, types, volumeTags []string
-	troubled                                 map[string]*group
+	unready                                            [][]*cloud.Instance // for each query
+	checked, targetGroups, draining, types, volumeTags []string
+	troubled                                           map[string]*group
 
-	passed    map[string]bool
+	checks    map[string]cloud.Checks
 	checksErr error
 	health    map[string]targetHealth
+	delays    map[string]*time.Duration
+	templates templateCheck
 	sizes     map[string]types.InstanceTypeInfo
 	sizesErr  error
 	prices    map[cloud.PoolKey]float64
 	tags      map[string]map[string]string
-}
-
-type targetHealth struct {
-	states map[string]string // by instance
-	err    error
 }
 
 // addDetails makes with counted the calls that every read would repeat.
@@ -48,15 +46,19 @@ func (s *sweep) addDetails(ctx, counted context.Context, observations []cloud.Ob
 	}
 	r := s.region
 	var calls sync.WaitGroup
-	calls.Go(func() { d.passed, d.checksErr = r.statusChecks(counted, d.checked) })
+	calls.Go(func() { d.checks, d.checksErr = r.statusChecks(counted, d.checked) })
 	calls.Go(func() { d.health = r.targetHealth(counted, d.targetGroups) })
+	calls.Go(func() { d.delays = r.drainDelays(optional(ctx), d.draining) })
+	calls.Go(func() { d.templates.run(optional(ctx), r) })
 	calls.Go(func() { d.sizes, d.sizesErr = r.instanceTypes(ctx, d.types) })
 	calls.Go(func() { d.prices, _ = r.SpotPrices(optional(ctx), d.types) })
 	calls.Go(func() { d.tags = s.volumeTags(optional(ctx), d.volumeTags) })
 	calls.Go(func() { r.readTrouble(optional(ctx), d.troubled) })
 	calls.Wait()
-	for i := range observations {
-		d.answer(s.queries[i], &observations[i], d.unready[i])
+	for i, o := range observations {
+		if o.Err == nil {
+			d.answer(s.queries[i], &observations[i], d.unready[i])
+		}
 	}
 }
 
@@ -64,7 +66,7 @@ func (s *sweep) addDetails(ctx, counted context.Context, observations []cloud.Ob
 func (s *sweep) ask(d *details, q cloud.Query, o cloud.Observation) (unready []*cloud.Instance) {
 	for id := range o.Groups {
 		if g := s.groups[id]; q.Trouble && g.Targets != nil {
-			if g.short || g.Ended() {
+			if g.short || g.Ended() || g.State == cloud.GroupModifying {
 				conv.Put(&d.troubled, id, g)
 			} else {
 				g.TroubleRead = true
@@ -89,9 +91,13 @@ func (s *sweep) ask(d *details, q cloud.Query, o cloud.Observation) (unready []*
 			d.checked = append(d.checked, instance.ID)
 		}
 	}
-	if len(unready) > 0 {
+	if len(unready) > 0 || q.Draining {
 		d.targetGroups = append(d.targetGroups, q.TargetGroups...)
 	}
+	if q.Draining {
+		d.draining = append(d.draining, q.TargetGroups...)
+	}
+	d.templates.add(q)
 	return unready
 }
 
@@ -105,17 +111,20 @@ func (d *details) answer(q cloud.Query, o *cloud.Observation, unready []*cloud.I
 			err = cmp.Or(err, d.sizesErr)
 		}
 		if q.StatusChecks && instance.State == cloud.Running {
-			instance.ChecksPassed = d.passed[instance.ID]
+			instance.Checks = d.checks[instance.ID]
 			err = cmp.Or(d.checksErr, err)
 		}
+	}
+	if len(unready) > 0 || q.Draining {
 		for _, arn := range q.TargetGroups {
-			if state, ok := d.health[arn].states[instance.ID]; ok {
-				conv.Put(&instance.TargetHealth, arn, state)
+			health := d.health[arn]
+			if err = cmp.Or(health.err, err); health.err == nil {
+				conv.Put(&o.TargetGroups, arn, cloud.TargetGroup{Targets: health.states, DrainDelay: d.delays[arn]})
 			}
-			err = cmp.Or(d.health[arn].err, err)
 		}
 	}
 	o.ChecksErr = asError(err)
+	o.MissingTemplates, o.TemplatesRead = d.templates.answer(q)
 	if q.VolumeTags {
 		for _, instance := range o.Instances {
 			for i, v := range instance.Volumes {
@@ -125,52 +134,45 @@ func (d *details) answer(q cloud.Query, o *cloud.Observation, unready []*cloud.I
 	}
 }
 
-func (r *Region) statusChecks(ctx context.Context, ids []string) (map[string]bool, error) {
-	describe := func(in *ec2.DescribeInstanceStatusInput, found func(string, bool)) error {
+func (r *Region) statusChecks(ctx context.Context, ids []string) (map[string]cloud.Checks, error) {
+	describe := func(in *ec2.DescribeInstanceStatusInput, found func(string, cloud.Checks)) error {
 		return pages(ctx, r.ec2.DescribeInstanceStatus, in, &in.NextToken, func(out *ec2.DescribeInstanceStatusOutput) *string {
 			for _, s := range out.InstanceStatuses {
-				found(aws.ToString(s.InstanceId), conv.OrZero(s.InstanceStatus).Status == types.SummaryStatusOk &&
-					conv.OrZero(s.SystemStatus).Status == types.SummaryStatusOk &&
-					conv.OrZero(s.AttachedEbsStatus).Status != types.SummaryStatusImpaired)
+				found(aws.ToString(s.InstanceId), checksOf(s))
 			}
 			return out.NextToken
 		})
 	}
 	if len(ids) > manyChecks {
-		passed := map[string]bool{}
-		return passed, describe(&ec2.DescribeInstanceStatusInput{MaxResults: new(int32(pageSize))}, func(id string, ok bool) { passed[id] = ok })
+		checks := map[string]cloud.Checks{}
+		return checks, describe(&ec2.DescribeInstanceStatusInput{MaxResults: new(int32(pageSize))}, func(id string, c cloud.Checks) { checks[id] = c })
 	}
-	return collect(ids, maxIDs, func(ids []string, found func(string, bool)) error {
+	return collect(ids, maxIDs, func(ids []string, found func(string, cloud.Checks)) error {
 		return describe(&ec2.DescribeInstanceStatusInput{InstanceIds: ids}, found)
 	})
 }
 
-func (r *Region) targetHealth(ctx context.Context, arns []string) map[string]targetHealth {
-	health, _ := collect(arns, 1, func(arns []string, found func(string, targetHealth)) error {
-		out, err := r.elb.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &arns[0]})
-		states := map[string]string{}
-		for _, d := range conv.OrZero(out).TargetHealthDescriptions {
-			// An instance may be listed on several ports, and is healthy only if all are.
-			if id := conv.OrZero(conv.OrZero(d.Target).Id); states[id] == "" || states[id] == "healthy" {
-				states[id] = string(conv.OrZero(d.TargetHealth).State)
-			}
-		}
-		found(arns[0], targetHealth{states, err})
-		return nil
-	})
-	return health
+func checksOf(s types.InstanceStatus) cloud.Checks {
+	instance, system, ebs := conv.OrZero(s.InstanceStatus).Status, conv.OrZero(s.SystemStatus).Status, conv.OrZero(s.AttachedEbsStatus).Status
+	switch {
+	case slices.Contains([]types.SummaryStatus{instance, system, ebs}, types.SummaryStatusImpaired):
+		return cloud.ChecksImpaired
+	case instance == types.SummaryStatusOk && system == types.SummaryStatusOk: // not every type has the EBS check
+		return cloud.ChecksPassed
+	}
+	return cloud.ChecksUnknown
 }
 
 // volumeTags returns what it could read.
 func (s *sweep) volumeTags(ctx context.Context, ids []string) map[string]map[string]string {
 	tags, _ := collect(ids, maxFilterValues, func(ids []string, found func(string, map[string]string)) error {
-		return s.region.describeVolumes(ctx, ids, func(v types.Volume) { found(aws.ToString(v.VolumeId), s.interner.volumeTags(v.Tags)) })
+		return s.region.describeVolumes(ctx, func(v types.Volume) { found(aws.ToString(v.VolumeId), s.interner.volumeTags(v.Tags)) }, filter("volume-id", ids...))
 	})
 	return tags
 }
 
-func (r *Region) describeVolumes(ctx context.Context, ids []string, each func(types.Volume)) error {
-	in := &ec2.DescribeVolumesInput{Filters: []types.Filter{filter("volume-id", ids...)}}
+func (r *Region) describeVolumes(ctx context.Context, each func(types.Volume), filters ...types.Filter) error {
+	in := &ec2.DescribeVolumesInput{Filters: filters, MaxResults: new(int32(volumePageSize))}
 	return pages(ctx, r.ec2.DescribeVolumes, in, &in.NextToken, func(out *ec2.DescribeVolumesOutput) *string {
 		for _, v := range out.Volumes {
 			each(v)

@@ -3,7 +3,6 @@ package aws
 import (
 	"cmp"
 	"context"
-	"strconv"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -129,8 +128,13 @@ func ec2FleetInput(token string, f *statepb.CreateFleet) *ec2.CreateFleetInput {
 		AllocationStrategy:           conv.Word[types.SpotAllocationStrategy](strategyOf(options)),
 		InstanceInterruptionBehavior: types.SpotInstanceInterruptionBehavior(c.InstanceInterruptionBehavior),
 		InstancePoolsToUseCount:      c.InstancePoolsToUseCount,
-		MaintenanceStrategies:        twin[*types.FleetSpotMaintenanceStrategiesRequest](c.SpotMaintenanceStrategies),
 		MaxTotalPrice:                c.SpotMaxTotalPrice,
+	}
+	if rebalance := conv.OrZero(c.SpotMaintenanceStrategies).CapacityRebalance; rebalance != nil {
+		in.SpotOptions.MaintenanceStrategies = &types.FleetSpotMaintenanceStrategiesRequest{CapacityRebalance: &types.FleetSpotCapacityRebalanceRequest{
+			ReplacementStrategy: types.FleetReplacementStrategy(rebalance.ReplacementStrategy),
+			TerminationDelay:    rebalance.TerminationDelay,
+		}}
 	}
 	if c.AllocationStrategy == types.AllocationStrategyLowestPrice {
 		// EC2 has refused the SDK's own spelling of this one, and never Spot Fleet's.
@@ -163,7 +167,7 @@ func spotFleetConfigs(overrides []*statepb.Override) []types.LaunchTemplateConfi
 	var configs []types.LaunchTemplateConfig
 	index := map[templateVersion]int{}
 	for _, o := range overrides {
-		template := templateVersion{o.GetTemplate().GetId(), strconv.FormatInt(o.GetTemplate().GetVersion(), 10)}
+		template := versionOf(o.GetTemplate())
 		i, ok := index[template]
 		if !ok {
 			i, index[template] = len(configs), len(configs)
@@ -191,23 +195,20 @@ func spotFleetConfigs(overrides []*statepb.Override) []types.LaunchTemplateConfi
 }
 
 func ec2FleetConfigs(overrides []*statepb.Override) []types.FleetLaunchTemplateConfigRequest {
-	return conv.Map(spotFleetConfigs(overrides), func(from types.LaunchTemplateConfig) types.FleetLaunchTemplateConfigRequest {
-		to := twin[types.FleetLaunchTemplateConfigRequest](from)
-		for i, o := range from.Overrides {
-			to.Overrides[i].MaxPrice = o.SpotPrice // the one field that is named differently
+	return conv.Map(spotFleetConfigs(overrides), func(c types.LaunchTemplateConfig) types.FleetLaunchTemplateConfigRequest {
+		return types.FleetLaunchTemplateConfigRequest{
+			LaunchTemplateSpecification: &types.FleetLaunchTemplateSpecificationRequest{
+				LaunchTemplateId: c.LaunchTemplateSpecification.LaunchTemplateId, Version: c.LaunchTemplateSpecification.Version,
+			},
+			Overrides: conv.Map(c.Overrides, func(o types.LaunchTemplateOverrides) types.FleetLaunchTemplateOverridesRequest {
+				return types.FleetLaunchTemplateOverridesRequest{
+					InstanceType: o.InstanceType, InstanceRequirements: ec2FleetRequirements(o.InstanceRequirements),
+					SubnetId: o.SubnetId, AvailabilityZone: o.AvailabilityZone,
+					WeightedCapacity: o.WeightedCapacity, Priority: o.Priority, MaxPrice: o.SpotPrice,
+				}
+			}),
 		}
-		return to
 	})
-}
-
-// A templateVersion is a version as EC2 spells it: a number or an alias.
-type templateVersion struct {
-	id, version string
-}
-
-func (t templateVersion) ref() *statepb.TemplateRef {
-	number, _ := strconv.ParseInt(t.version, 10, 64) // 0 for an alias
-	return &statepb.TemplateRef{Id: t.id, Version: number}
 }
 
 func validFrom(shape *spotdv1.Spec, started bool) *time.Time {

@@ -3,8 +3,10 @@ package aws
 import (
 	"cmp"
 	"context"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -23,6 +25,8 @@ type group struct {
 	clientToken string
 	// short is set for a fleet that lacks Spot or on-demand capacity.
 	short bool
+	// statusTime is when a Spot Instance request got its status.
+	statusTime time.Time
 	// byName has the templates that EC2 gave without an id, and their names.
 	byName map[*statepb.TemplateRef]string
 	// raw holds on to a whole page of the reply.
@@ -161,7 +165,7 @@ func spotFleetGroup(f *types.SpotFleetRequestConfig) *group {
 }
 
 func newFleet(id *string, state, activity string, tags []types.Tag) *group {
-	g := &cloud.Group{ID: aws.ToString(id), StateName: state, StatusCode: activity, Tags: TagMap(tags)}
+	g := &cloud.Group{ID: aws.ToString(id), StateName: state, StatusCode: activity, Filled: activity == "fulfilled", Tags: TagMap(tags)}
 	switch {
 	case state == "active":
 		g.State = cloud.GroupActive
@@ -208,11 +212,19 @@ func (g *group) addOverrides(template *types.FleetLaunchTemplateSpecification, f
 	}
 }
 
+// warningPeriod is how long before an interruption EC2 warns of it.
+const warningPeriod = 2 * time.Minute
+
 var (
-	// warningCodes precede an interruption. EC2 shows the last two minutes early.
-	warningCodes = []string{"marked-for-termination", "marked-for-stop", "marked-for-hibernation", "instance-terminated-no-capacity"}
+	// warningCodes precede an interruption. EC2 shows those that sound final while the instance still runs.
+	warningCodes = []string{
+		"marked-for-termination", "marked-for-stop", "marked-for-stop-by-experiment", "marked-for-hibernation",
+		"instance-terminated-no-capacity", "instance-terminated-capacity-oversubscribed", "instance-terminated-by-experiment",
+	}
+	// reclaimedCode matches the status of a request whose instance EC2 has taken.
+	reclaimedCode = regexp.MustCompile(`^instance-(terminated|stopped|hibernated)-(no-capacity|by-price|capacity-oversubscribed|by-experiment)$`)
 	// calmCodes are parts of the status codes of requests that do as they were told.
-	calmCodes = []string{"pending-", "fulfilled", "marked-for-", "not-scheduled-yet", "-by-user", "-by-service", "schedule", "canceled"}
+	calmCodes = []string{"pending-", "fulfilled", "marked-for-", "not-scheduled-yet", "-by-user", "-by-service", "-by-experiment", "schedule", "canceled"}
 )
 
 func spotRequestGroup(s *types.SpotInstanceRequest) *group {
@@ -223,6 +235,7 @@ func spotRequestGroup(s *types.SpotInstanceRequest) *group {
 		StatusCode:  aws.ToString(status.Code),
 		InstanceID:  aws.ToString(s.InstanceId),
 		Tags:        TagMap(s.Tags),
+		Reclaimed:   reclaimedCode.MatchString(aws.ToString(status.Code)),
 		TroubleRead: true,
 	}
 	switch s.State {
@@ -248,5 +261,8 @@ func spotRequestGroup(s *types.SpotInstanceRequest) *group {
 	if g.Trouble != nil && g.Trouble.Class == cloud.Refused && g.State == cloud.GroupActive && g.StatusCode != "bad-parameters" {
 		g.Trouble.Class = cloud.Unavailable // EC2 is still trying, for a reason that we do not know
 	}
-	return &group{Group: g, kind: spotdv1.Kind_KIND_SPOT_INSTANCE, raw: RawGroup{SpotRequest: s}}
+	if g.Trouble != nil {
+		g.TroubleTime = aws.ToTime(status.UpdateTime)
+	}
+	return &group{Group: g, kind: spotdv1.Kind_KIND_SPOT_INSTANCE, statusTime: aws.ToTime(status.UpdateTime), raw: RawGroup{SpotRequest: s}}
 }

@@ -61,9 +61,10 @@ func (g *guard) install(stack *middleware.Stack) error {
 func (g *guard) call(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (out middleware.InitializeOutput, md middleware.Metadata, _ error) {
 	action := middleware.GetOperationName(ctx)
 	countCall(ctx, action)
+	write := permittedWriteOf(ctx, action)
 	ambiguous := false
 	for n := 1; ; n++ {
-		done, e := g.limiter.admit(ctx, action, in.Parameters)
+		done, e := g.limiter.admit(ctx, action, in.Parameters, write.permit.Until)
 		if e != nil {
 			e.Ambiguous = ambiguous
 			return out, md, e
@@ -73,6 +74,9 @@ func (g *guard) call(ctx context.Context, in middleware.InitializeInput, next mi
 			return err
 		})
 		done()
+		if e == nil || e.Ambiguous {
+			write.mayHaveActed.Store(true)
+		}
 		if e == nil {
 			return out, md, nil
 		}
@@ -81,7 +85,8 @@ func (g *guard) call(ctx context.Context, in middleware.InitializeInput, next mi
 		if isThrottle(e.Code) {
 			delay = throttleDelay
 		}
-		if !again || n == maxAttempts || isOptional(ctx) || !sleep(ctx, jitter(delay<<(n-1))) {
+		last := n == maxAttempts || isOptional(ctx) || ambiguous && isFleetModify(action)
+		if !again || last || !sleep(ctx, jitter(delay<<(n-1))) {
 			e.Ambiguous = ambiguous
 			return out, md, e
 		}
@@ -128,6 +133,11 @@ type wire struct {
 }
 
 func watchWire(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+	// This is the last step before the HTTP client. Fetching credentials, which can be slow, is over.
+	action := middleware.GetOperationName(ctx)
+	if err := checkPermit(permittedWriteOf(ctx, action).permit, action); err != nil {
+		return middleware.DeserializeOutput{}, middleware.Metadata{}, err
+	}
 	w := ctx.Value(wireKey{}).(*wire)
 	w.tried = true
 	out, md, err := next.HandleDeserialize(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
@@ -142,7 +152,7 @@ func watchWire(ctx context.Context, in middleware.DeserializeInput, next middlew
 
 // judge turns the SDK's error into ours, and says whether to try again.
 func (w *wire) judge(ctx context.Context, action string, err error) (e *cloud.Error, again bool) {
-	if own, ok := errors.AsType[*cloud.Error](err); ok { // from the identity, before sending
+	if own, ok := errors.AsType[*cloud.Error](err); ok { // from the identity or the permit, before sending
 		return new(*own), false
 	}
 	if api, ok := errors.AsType[smithy.APIError](err); ok && w.status != 0 {

@@ -103,7 +103,7 @@ func TestRetriesAndAmbiguity(t *testing.T) {
 func TestFailuresWithoutAReply(t *testing.T) {
 	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
 		terminate := func(ctx context.Context) *cloud.Error {
-			return failure(t, r.Terminate(ctx, []string{unknownID}), cloud.Unavailable)
+			return failure(t, r.Terminate(ctx, []string{unknownID}, cloud.Permit{}), cloud.Unavailable)
 		}
 
 		r.intercept = func(string, *http.Request) (*http.Response, error) {

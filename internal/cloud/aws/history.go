@@ -40,8 +40,7 @@ type history struct {
 	readAt    time.Time
 	cursor    time.Time
 
-	// progress is the time of the last launch or modify.
-	progress time.Time
+	lastLaunch time.Time
 	// EC2 follows the record of a cause with vague ones, which must not hide it.
 	telling, vague record
 }
@@ -75,7 +74,8 @@ func (r *Region) readTrouble(ctx context.Context, fleets map[string]*group) {
 		started := time.Now()
 		err := r.describeHistory(ctx, g, &h)
 		if err == nil {
-			g.Trouble, g.TroubleRead = h.trouble(), true
+			cause := h.cause()
+			g.Trouble, g.TroubleTime, g.TroubleRead = cause.trouble, cause.at, true
 		}
 		if err == nil || asError(err).Code != codeSkipped {
 			h.readAt = started
@@ -154,13 +154,17 @@ func (r *Region) describeHistory(ctx context.Context, g *group, h *history) erro
 
 func (h *history) add(at time.Time, eventType string, event types.EventInformation) {
 	switch subtype := aws.ToString(event.EventSubType); {
-	case subtype == "launched", subtype == "modify_in_progress", subtype == "modify_succeeded":
-		if at.After(h.progress) {
-			h.progress = at
+	case subtype == "launched":
+		if at.After(h.lastLaunch) {
+			h.lastLaunch = at
 		}
 	case subtype == "registerWithLoadBalancersFailed": // it keeps nothing from launching
 	case mentions(eventType, "error", "information"):
 		trouble := classify("", subtype, aws.ToString(event.EventDescription))
+		// In an error reply the same words would be about a bad value, so classify does not know them.
+		if mentions(subtype+" "+trouble.Message, "total price", "totalprice", "total spot price", "total hourly", "maximum amount", "budget") {
+			trouble.Class = cloud.PriceCap
+		}
 		latest := &h.telling
 		if trouble.Class == cloud.Unavailable && isVague(subtype) {
 			latest = &h.vague
@@ -171,13 +175,13 @@ func (h *history) add(at time.Time, eventType string, event types.EventInformati
 	}
 }
 
-// trouble lets a record stand beside progress of the same time: a fleet that is
+// cause lets a record stand beside a launch of the same time: a fleet that is
 // partly filled logs both at once.
-func (h *history) trouble() *cloud.Error {
+func (h *history) cause() record {
 	for _, rec := range []record{h.telling, h.vague} {
-		if rec.trouble != nil && !rec.at.Before(h.progress) {
-			return rec.trouble
+		if rec.trouble != nil && !rec.at.Before(h.lastLaunch) {
+			return rec
 		}
 	}
-	return nil
+	return record{}
 }

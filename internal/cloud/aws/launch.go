@@ -59,9 +59,25 @@ func launchSpecification(blueprint *statepb.Blueprint, pool *statepb.Pool) *type
 }
 
 func templateData(t *statepb.CreateTemplate) *types.RequestLaunchTemplateData {
-	data := twin[*types.RequestLaunchTemplateData](launchSpecification(t.GetBlueprint(), nil))
-	l := t.GetBlueprint().GetLaunch()
-	data.CreditSpecification = conv.OrNil(types.CreditSpecificationRequest{CpuCredits: conv.OrNil(conv.Word[string](l.GetCpuCredits()))})
+	s, l := launchSpecification(t.GetBlueprint(), nil), t.GetBlueprint().GetLaunch()
+	placement := conv.OrZero(s.Placement)
+	tags := slices.Concat(tagSpecs(types.ResourceTypeInstance, t.InstanceTags), tagSpecs(types.ResourceTypeVolume, t.VolumeTags))
+	data := &types.RequestLaunchTemplateData{
+		ImageId:             s.ImageId,
+		KeyName:             s.KeyName,
+		IamInstanceProfile:  (*types.LaunchTemplateIamInstanceProfileSpecificationRequest)(s.IamInstanceProfile),
+		UserData:            s.UserData,
+		EbsOptimized:        s.EbsOptimized,
+		Monitoring:          (*types.LaunchTemplatesMonitoringRequest)(s.Monitoring),
+		Placement:           conv.OrNil(types.LaunchTemplatePlacementRequest{GroupName: placement.GroupName, Tenancy: placement.Tenancy}),
+		BlockDeviceMappings: conv.Map(s.BlockDeviceMappings, templateBlockDevice),
+		SecurityGroupIds:    s.SecurityGroupIds,
+		NetworkInterfaces:   conv.Map(s.NetworkInterfaces, templateInterface),
+		CreditSpecification: conv.OrNil(types.CreditSpecificationRequest{CpuCredits: conv.OrNil(conv.Word[string](l.GetCpuCredits()))}),
+		TagSpecifications: conv.Map(tags, func(t types.TagSpecification) types.LaunchTemplateTagSpecificationRequest {
+			return types.LaunchTemplateTagSpecificationRequest(t)
+		}),
+	}
 	if m := l.GetMetadata(); m != nil {
 		data.MetadataOptions = conv.OrNil(types.LaunchTemplateInstanceMetadataOptionsRequest{
 			HttpTokens:              conv.Word[types.LaunchTemplateHttpTokensState](m.Tokens),
@@ -71,11 +87,25 @@ func templateData(t *statepb.CreateTemplate) *types.RequestLaunchTemplateData {
 			InstanceMetadataTags:    switchWord[types.LaunchTemplateInstanceMetadataTagsState](m.InstanceTags),
 		})
 	}
-	data.TagSpecifications = twin[[]types.LaunchTemplateTagSpecificationRequest](slices.Concat(
-		tagSpecs(types.ResourceTypeInstance, t.InstanceTags),
-		tagSpecs(types.ResourceTypeVolume, t.VolumeTags),
-	))
 	return data
+}
+
+func templateBlockDevice(m types.BlockDeviceMapping) types.LaunchTemplateBlockDeviceMappingRequest {
+	device := types.LaunchTemplateBlockDeviceMappingRequest{DeviceName: m.DeviceName, VirtualName: m.VirtualName}
+	if e := m.Ebs; e != nil {
+		device.Ebs = &types.LaunchTemplateEbsBlockDeviceRequest{
+			VolumeSize: e.VolumeSize, VolumeType: e.VolumeType, Iops: e.Iops, Throughput: e.Throughput,
+			Encrypted: e.Encrypted, KmsKeyId: e.KmsKeyId, SnapshotId: e.SnapshotId, DeleteOnTermination: e.DeleteOnTermination,
+		}
+	}
+	return device
+}
+
+func templateInterface(n types.InstanceNetworkInterfaceSpecification) types.LaunchTemplateInstanceNetworkInterfaceSpecificationRequest {
+	return types.LaunchTemplateInstanceNetworkInterfaceSpecificationRequest{
+		DeviceIndex: n.DeviceIndex, DeleteOnTermination: n.DeleteOnTermination, Groups: n.Groups,
+		AssociatePublicIpAddress: n.AssociatePublicIpAddress, PrivateIpAddress: n.PrivateIpAddress, Ipv6AddressCount: n.Ipv6AddressCount,
+	}
 }
 
 // zoneOf returns the zone to send. A subnet implies its own.

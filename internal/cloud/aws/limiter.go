@@ -44,6 +44,7 @@ var quotas = map[string]quota{
 	"CreateTags":                      {100, 10},
 	"DeleteTags":                      {100, 10},
 	"DescribeTargetGroups":            {40, 10},
+	"DescribeTargetGroupAttributes":   {40, 10},
 	"DescribeTargetHealth":            {40, 10},
 	"RegisterTargets":                 {20, 4},
 	"DeregisterTargets":               {20, 4},
@@ -100,9 +101,10 @@ func (l *limiter) bucket(action string) *bucket {
 	})
 }
 
-// admit waits until a call may be sent, or says why it may not. Once it has
-// been sent and any throttle noted, the caller must call done.
-func (l *limiter) admit(ctx context.Context, action string, params any) (done func(), _ *cloud.Error) {
+// admit waits until a call may be sent, or says why it may not. It gives up at
+// until, unless that is zero. Once the call has been sent and any throttle noted,
+// the caller must call done.
+func (l *limiter) admit(ctx context.Context, action string, params any, until time.Time) (done func(), _ *cloud.Error) {
 	b := l.bucket(action)
 	switch {
 	case isOptional(ctx) && l.resting(action), isHistory(action) && !b.Allow():
@@ -114,10 +116,19 @@ func (l *limiter) admit(ctx context.Context, action string, params any) (done fu
 	if in, ok := params.(*ec2.TerminateInstancesInput); ok {
 		price[l.bucket(terminatedInstances)] = len(in.InstanceIds)
 	}
-	if done = b.await(ctx, price, !isRead(action)); done == nil {
-		return nil, &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeCanceled, Message: "the call was given up while it waited for its turn"}
+	waiting := ctx
+	if !until.IsZero() {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithDeadline(ctx, until)
+		defer cancel()
 	}
-	return done, nil
+	switch done = b.await(waiting, price, !isRead(action)); {
+	case done != nil:
+		return done, nil
+	case ctx.Err() == nil:
+		return nil, permitExpired(action)
+	}
+	return nil, &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeCanceled, Message: "the call was given up while it waited for its turn"}
 }
 
 // await waits in line until the price is paid or the call is the probe. It returns nil if ctx ends first.

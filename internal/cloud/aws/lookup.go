@@ -39,6 +39,7 @@ type known struct {
 	offerings                    cache[[]string]
 	templates                    cache[spec.Template] // by id and number
 	templateIDs                  cache[string]
+	drainDelays                  cache[*time.Duration]
 	prices                       cache[map[cloud.PoolKey]float64]
 }
 

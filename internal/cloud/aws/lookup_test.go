@@ -1,15 +1,9 @@
 package aws
 
 import (
-	"context"
-	"maps"
-	"slices"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/ec2sim"
@@ -96,44 +90,5 @@ func TestPrices(t *testing.T) {
 			latest[cloud.PoolKey{Type: h.InstanceType, Zone: h.Zone}] = h.Prices[len(h.Prices)-1].Hourly
 		}
 		same(t, "the last prices of the history", latest, current)
-	})
-}
-
-func TestNotices(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		_ = failure(t, r.account.Notices(t.Context(), "spotd-events", nil), cloud.Refused)
-
-		client := sqs.NewFromConfig(r.config)
-		url := must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new("spotd-events")})).QueueUrl
-		for _, junk := range []string{"junk", "{}", `{"source": "aws.ec2", "detail-type": "EC2 Instance Rebalance Recommendation", "detail": 7}`} {
-			must(client.SendMessage(t.Context(), &sqs.SendMessageInput{QueueUrl: url, MessageBody: &junk}))
-		}
-		r.launch(simple(spotInstance, 1))
-		id := r.live()[0]
-		r.sim.AddFault(ec2sim.Fault{Action: "ReceiveMessage", Status: 500, Count: 2 * maxAttempts})
-
-		ctx, stop := context.WithCancel(t.Context())
-		kinds := map[cloud.NoticeKind]int{}
-		done := make(chan error)
-		go func() {
-			done <- r.account.Notices(ctx, *url, func(notices []cloud.Notice) {
-				for _, n := range notices {
-					same(t, "subject", []string{n.Region, n.InstanceID}, []string{"us-east-1", id})
-					kinds[n.Kind]++
-				}
-			})
-		}()
-		time.Sleep(time.Minute)
-		ok(t, r.sim.Rebalance(id))
-		ok(t, r.sim.Interrupt(id, time.Hour))
-		time.Sleep(2 * time.Minute)
-		synctest.Wait()
-		stop()
-		ok(t, <-done)
-
-		same(t, "kinds", slices.Sorted(maps.Keys(kinds)), []cloud.NoticeKind{cloud.NoticeStateChange, cloud.NoticeInterruption, cloud.NoticeRebalance})
-		same(t, "warnings", kinds[cloud.NoticeInterruption], 1)
-		time.Sleep(time.Minute)
-		same(t, "messages left", len(must(client.ReceiveMessage(t.Context(), &sqs.ReceiveMessageInput{QueueUrl: url})).Messages), 0)
 	})
 }

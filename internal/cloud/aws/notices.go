@@ -6,12 +6,14 @@ import (
 	"log/slog"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	sqstypes "github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/spotd-project/spotd/internal/cloud"
 )
@@ -19,16 +21,24 @@ import (
 const (
 	queueWaitSeconds = 20
 	queueBatch       = 10
-	minQueueBackoff  = time.Second
-	maxQueueBackoff  = time.Minute
+	// maxDeliveries may be under way at once, each for at most deliveryTimeout, which
+	// is below a queue's default visibility timeout.
+	maxDeliveries   = 8
+	deliveryTimeout = 20 * time.Second
+	minQueueBackoff = time.Second
+	maxQueueBackoff = time.Minute
 )
 
 var queueHost = regexp.MustCompile(`(?:^|\.)sqs(?:-fips)?\.([a-z0-9-]+)\.`)
 
 // Notices hands EC2's events from an SQS queue to deliver until ctx ends, and
-// then returns nil. It deletes every message that it has read, whether or not
-// it was a notice. It outlasts all failures but a malformed URL.
-func (a *Account) Notices(ctx context.Context, queueURL string, deliver func([]cloud.Notice)) error {
+// then returns nil. It outlasts all failures but a malformed URL.
+//
+// A message is deleted once deliver has returned, unless its notice is among those
+// to keep: then it comes again later. Messages that are not notices are deleted.
+// Deliveries run concurrently, so that no message expires behind a slow one, and
+// deliver should return when its context ends.
+func (a *Account) Notices(ctx context.Context, queueURL string, deliver func(context.Context, []cloud.Notice) (keep []cloud.Notice)) error {
 	u, err := url.Parse(queueURL)
 	if err != nil || u.Host == "" {
 		return cloud.Refusef("%q is not the URL of a queue, such as https://sqs.us-east-1.amazonaws.com/123456789012/spotd-events", queueURL)
@@ -37,10 +47,11 @@ func (a *Account) Notices(ctx context.Context, queueURL string, deliver func([]c
 	if m := queueHost.FindStringSubmatch(u.Host); m != nil {
 		region = m[1]
 	}
-	q := &queue{url: queueURL, region: region, sqs: sqs.NewFromConfig(a.Client(region).config)}
+	q := &queue{url: queueURL, region: region, deliver: deliver, sqs: sqs.NewFromConfig(a.Client(region).config)}
+	q.deliveries.SetLimit(maxDeliveries)
 	backoff := minQueueBackoff
 	for ctx.Err() == nil {
-		if err := q.poll(ctx, deliver); err == nil {
+		if err := q.poll(ctx); err == nil {
 			backoff = minQueueBackoff
 		} else if ctx.Err() == nil {
 			slog.WarnContext(ctx, "cannot use the events queue; polling still sees interruptions", "queue", queueURL, "error", plain(err))
@@ -48,32 +59,54 @@ func (a *Account) Notices(ctx context.Context, queueURL string, deliver func([]c
 			backoff = min(2*backoff, maxQueueBackoff)
 		}
 	}
-	return nil
+	return q.deliveries.Wait()
 }
 
 type queue struct {
 	url, region string
 	sqs         *sqs.Client
+	deliver     func(context.Context, []cloud.Notice) (keep []cloud.Notice)
+	deliveries  errgroup.Group
 }
 
-func (q *queue) poll(ctx context.Context, deliver func([]cloud.Notice)) error {
+func (q *queue) poll(ctx context.Context) error {
 	out, err := q.sqs.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{QueueUrl: &q.url, MaxNumberOfMessages: queueBatch, WaitTimeSeconds: queueWaitSeconds})
 	if err != nil || len(out.Messages) == 0 {
 		return err
 	}
-	var notices []cloud.Notice
-	read := &sqs.DeleteMessageBatchInput{QueueUrl: &q.url}
-	for i, m := range out.Messages {
-		if notice, ok := parseNotice(aws.ToString(m.Body), q.region); ok {
-			notices = append(notices, notice)
+	q.deliveries.Go(func() error {
+		if err := q.handle(ctx, out.Messages); err != nil && ctx.Err() == nil {
+			slog.WarnContext(ctx, "cannot delete from the events queue, so its messages will come again", "queue", q.url, "error", plain(err))
 		}
-		read.Entries = append(read.Entries, sqstypes.DeleteMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), ReceiptHandle: m.ReceiptHandle})
+		return nil
+	})
+	return nil
+}
+
+// handle delivers the notices among messages, and deletes all that need not come again.
+func (q *queue) handle(ctx context.Context, messages []sqstypes.Message) error {
+	notices := make([]cloud.Notice, len(messages)) // zero for junk
+	var all, keep []cloud.Notice
+	for i, m := range messages {
+		if notice, ok := parseNotice(aws.ToString(m.Body), q.region); ok {
+			notices[i], all = notice, append(all, notice)
+		}
 	}
-	if len(notices) > 0 {
-		deliver(notices)
+	if len(all) > 0 {
+		timed, cancel := context.WithTimeout(ctx, deliveryTimeout)
+		defer cancel()
+		keep = q.deliver(timed, all)
 	}
-	// A message that escapes deletion comes again, which does no harm.
-	_, err = q.sqs.DeleteMessageBatch(ctx, read)
+	done := &sqs.DeleteMessageBatchInput{QueueUrl: &q.url}
+	for i, m := range messages {
+		if !slices.Contains(keep, notices[i]) {
+			done.Entries = append(done.Entries, sqstypes.DeleteMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), ReceiptHandle: m.ReceiptHandle})
+		}
+	}
+	if len(done.Entries) == 0 {
+		return nil
+	}
+	_, err := q.sqs.DeleteMessageBatch(ctx, done)
 	return err
 }
 

@@ -61,7 +61,7 @@ func (r *Region) rawInstances(ctx context.Context, filterName string, values []s
 // RawVolumes describes volumes.
 func (r *Region) RawVolumes(ctx context.Context, ids []string) (map[string]types.Volume, error) {
 	return collect(ids, maxFilterValues, func(ids []string, found func(string, types.Volume)) error {
-		return r.describeVolumes(ctx, ids, func(v types.Volume) { found(aws.ToString(v.VolumeId), v) })
+		return r.describeVolumes(ctx, func(v types.Volume) { found(aws.ToString(v.VolumeId), v) }, filter("volume-id", ids...))
 	})
 }
 

@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -51,7 +52,7 @@ type sweep struct {
 	at       time.Time
 	ids      map[spotdv1.Kind][]string
 	interner interner
-	warned   []string // members of any fleet in the region
+	reclaims map[string]time.Time // by warned instance, which may be a member of any fleet in the region
 
 	mu        sync.Mutex // guards the maps while calls run
 	groups    map[string]*group
@@ -206,7 +207,7 @@ func (s *sweep) readWarnings(ctx context.Context) {
 
 func (s *sweep) noteWarning(request *group) {
 	if slices.Contains(warningCodes, request.StatusCode) {
-		s.warned = append(s.warned, request.InstanceID)
+		conv.Put(&s.reclaims, request.InstanceID, cmp.Or(request.statusTime, s.at).Add(warningPeriod))
 	}
 }
 
@@ -214,9 +215,9 @@ func (s *sweep) markWarned() {
 	for _, g := range s.groups {
 		s.noteWarning(g)
 	}
-	for _, id := range s.warned {
-		if instance := s.instances[id]; instance != nil {
-			instance.Warned = instance.State == cloud.Pending || instance.State == cloud.Running
+	for id, at := range s.reclaims {
+		if instance := s.instances[id]; instance != nil && (instance.State == cloud.Pending || instance.State == cloud.Running) {
+			instance.Warned, instance.ReclaimAt = true, at
 		}
 	}
 }

@@ -5,16 +5,19 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
 )
 
 func TestReadTellsWhatEC2Says(t *testing.T) {
@@ -34,16 +37,20 @@ func TestReadTellsWhatEC2Says(t *testing.T) {
 			Template: got.Template, Tags: map[string]string{"team": "ci"},
 			SecurityGroups: []string{demoGroup}, InstanceProfile: facts.InstanceProfile, SourceDestCheck: true,
 			MetadataTokens: conv.FromWord[spotdv1.MetadataTokens](facts.Metadata.Tokens), RootDevice: "/dev/xvda",
-			Volumes:      []cloud.Volume{{ID: facts.Volumes[0].ID, Device: "/dev/xvda", DeleteOnTermination: true, Tags: map[string]string{"team": "ci"}}},
-			ChecksPassed: true, VCPUs: 2, MemoryMiB: 8192,
+			Volumes: []cloud.Volume{{ID: facts.Volumes[0].ID, Device: "/dev/xvda", DeleteOnTermination: true, Tags: map[string]string{"team": "ci"}}},
+			Checks:  cloud.ChecksPassed, VCPUs: 2, MemoryMiB: 8192,
 			SpotPrice: must(r.SpotPrices(t.Context(), []string{"m5.large"}))[cloud.PoolKey{Type: "m5.large", Zone: "us-east-1a"}],
 		})
 		same(t, "template", got.Template.GetId(), facts.TemplateID)
 		same(t, "has a price", got.SpotPrice > 0, true)
 		same(t, "group", o.Groups[got.Group].State, cloud.GroupActive)
+		same(t, "filled", o.Groups[got.Group].Filled, kind != spotInstance)
 
 		ok(t, r.sim.Interrupt(facts.ID, 2*time.Minute))
-		same(t, "warned", r.read(q).Instances[facts.ID].Warned, true)
+		reclaimAt := time.Now().Add(2 * time.Minute)
+		time.Sleep(30 * time.Second)
+		got = r.read(q).Instances[facts.ID]
+		same(t, "warned", []any{got.Warned, got.ReclaimAt}, []any{true, reclaimAt})
 		time.Sleep(3 * time.Minute)
 		q.Instances = []cloud.InstanceRef{{ID: facts.ID, Group: got.Group}, {ID: unknownID, Group: got.Group}}
 		o = r.read(q)
@@ -139,11 +146,13 @@ func TestFailuresSpoilOnlyWhatTheyConcern(t *testing.T) {
 }
 
 func TestOptionalCallsDoNotSlowARead(t *testing.T) {
-	for _, action := range []string{"DescribeSpotInstanceRequests", "DescribeFleetHistory", "DescribeSpotPriceHistory", "DescribeVolumes"} {
+	for _, action := range []string{"DescribeSpotInstanceRequests", "DescribeFleetHistory", "DescribeSpotPriceHistory", "DescribeVolumes", "DescribeTargetGroupAttributes", "DescribeLaunchTemplates", "DescribeLaunchTemplateVersions"} {
 		t.Run(action, func(t *testing.T) {
 			simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
 				r.sim.SetQuota(ec2sim.Quota{SpotVCPUs: new(2)})
 				q := cloud.Query{Groups: r.launch(simple(ec2Fleet, 2)), Ready: noneReady, Trouble: true, VolumeTags: true}
+				q.TargetGroups, q.Draining = []string{targetARN}, true
+				q.Templates, q.TemplateVersions = []*statepb.TemplateRef{{Id: r.sim.World().LaunchTemplates[0].ID, Version: 1}}, true
 				took := func() time.Duration {
 					time.Sleep(10 * time.Second)
 					return time.Since(r.read(q).At)
@@ -204,7 +213,12 @@ func TestTrouble(t *testing.T) {
 				tc.cause(r, s)
 				q := cloud.Query{Groups: r.launch(s), Trouble: true}
 				time.Sleep(5 * time.Minute)
-				_ = failure(t, r.read(q).Groups[q.Groups[0].ID].Trouble, tc.want)
+				g := r.read(q).Groups[q.Groups[0].ID]
+				_ = failure(t, g.Trouble, tc.want)
+				same(t, "filled", g.Filled, false)
+				if age := time.Since(g.TroubleTime); age < 0 || age > 5*time.Minute {
+					t.Errorf("the trouble is %v old", age)
+				}
 			})
 		})
 	}
@@ -280,7 +294,7 @@ func TestHistoryKeepsTheLatestTellingRecord(t *testing.T) {
 		want   string
 	}{
 		"a launch follows it":         {[]event{quota, launched}, ""},
-		"a modify follows it":         {[]event{quota, {3, "fleet-change", "modify_in_progress"}}, ""},
+		"a modify follows it":         {[]event{quota, {3, "fleet-change", "modify_in_progress"}, {4, "fleet-change", "modify_succeeded"}}, quota.subtype},
 		"a launch comes with it":      {[]event{quota, {2, "instanceChange", "launched"}}, quota.subtype},
 		"a vague record follows it":   {[]event{quota, {3, "error", "allLaunchSpecsTemporarilyBlacklisted"}}, quota.subtype},
 		"only a vague record is left": {[]event{quota, launched, {4, "information", "fleetProgressHalted"}}, "fleetProgressHalted"},
@@ -291,7 +305,7 @@ func TestHistoryKeepsTheLatestTellingRecord(t *testing.T) {
 			for _, e := range tc.events {
 				h.add(time.Unix(e.second, 0), e.kind, types.EventInformation{EventSubType: &e.subtype})
 			}
-			same(t, name, conv.OrZero(h.trouble()).Code, tc.want)
+			same(t, name, conv.OrZero(h.cause().trouble).Code, tc.want)
 			slices.Reverse(tc.events)
 		}
 	}
@@ -300,7 +314,7 @@ func TestHistoryKeepsTheLatestTellingRecord(t *testing.T) {
 func TestTagged(t *testing.T) {
 	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
 		fleet, request, ended := r.launch(simple(ec2Fleet, 1))[0], r.launch(simple(spotInstance, 1))[0], r.launch(simple(spotFleet, 0))
-		ok(t, r.Cancel(t.Context(), ended))
+		ok(t, r.Cancel(t.Context(), ended, cloud.Permit{}))
 		ok(t, r.Tag(t.Context(), r.live(), map[string]string{cloud.TagOwner: "other"}, nil))
 		world := r.sim.World()
 		want := []cloud.Tagged{
@@ -314,6 +328,100 @@ func TestTagged(t *testing.T) {
 		got := must(r.Tagged(t.Context()))
 		if len(got) != len(want) || slices.ContainsFunc(want, func(w cloud.Tagged) bool { return !slices.Contains(got, w) }) {
 			t.Errorf("got %v, want %v", got, want)
+		}
+	})
+}
+
+func TestTaggedListsUnattachedVolumes(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		s := simple(spotInstance, 3)
+		s.Launch.RootVolume = &spotdv1.Volume{DeleteOnTermination: new(false)}
+		ok(t, r.Cancel(t.Context(), r.launch(s), cloud.Permit{}))
+		instances := r.sim.World().Instances
+		attached, left, untagged := instances[0], instances[1], instances[2]
+		ok(t, r.Tag(t.Context(), []string{attached.Volumes[0].ID, left.Volumes[0].ID}, map[string]string{cloud.TagOwner: "store", cloud.TagRequest: "web"}, nil))
+		ok(t, r.Terminate(t.Context(), []string{left.ID, untagged.ID}, cloud.Permit{}))
+		same(t, "tagged", must(r.Tagged(t.Context())), []cloud.Tagged{{ID: left.Volumes[0].ID, State: "available", Owner: "store", Request: "web"}})
+	})
+}
+
+func TestChecks(t *testing.T) {
+	for statuses, want := range map[[3]types.SummaryStatus]cloud.Checks{
+		{"ok", "ok", "ok"}:                cloud.ChecksPassed,
+		{"ok", "ok", ""}:                  cloud.ChecksPassed,
+		{"initializing", "ok", "ok"}:      cloud.ChecksUnknown,
+		{"ok", "insufficient-data", "ok"}: cloud.ChecksUnknown,
+		{"impaired", "initializing", ""}:  cloud.ChecksImpaired,
+		{"ok", "impaired", "ok"}:          cloud.ChecksImpaired,
+		{"ok", "ok", "impaired"}:          cloud.ChecksImpaired,
+	} {
+		same(t, fmt.Sprint(statuses), checksOf(types.InstanceStatus{
+			InstanceStatus:    &types.InstanceStatusSummary{Status: statuses[0]},
+			SystemStatus:      &types.InstanceStatusSummary{Status: statuses[1]},
+			AttachedEbsStatus: &types.EbsStatusSummary{Status: statuses[2]},
+		}), want)
+	}
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		s := simple(ec2Fleet, 1)
+		s.Launch.Image = new(ec2sim.UnhealthyImage)
+		o := r.read(cloud.Query{Groups: r.launch(s), Ready: noneReady, StatusChecks: true})
+		same(t, "of an unhealthy image", o.Instances[r.live()[0]].Checks, cloud.ChecksImpaired)
+	})
+}
+
+func TestReclaimed(t *testing.T) {
+	for code, want := range map[string]bool{
+		"instance-terminated-no-capacity": true, "instance-stopped-no-capacity": true,
+		"instance-terminated-by-price": true, "instance-stopped-by-price": true,
+		"instance-terminated-capacity-oversubscribed": true,
+		"instance-terminated-by-experiment":           true, "instance-stopped-by-experiment": true,
+		"instance-terminated-by-user": false, "instance-terminated-by-service": false, "instance-terminated-by-schedule": false,
+		"marked-for-stop-by-experiment": false, "capacity-oversubscribed": false, "price-too-low": false, "fulfilled": false,
+	} {
+		same(t, code, spotRequestGroup(&types.SpotInstanceRequest{Status: &types.SpotInstanceStatus{Code: &code}}).Reclaimed, want)
+	}
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		s := simple(spotInstance, 1)
+		s.Lifetime = spotdv1.Lifetime_LIFETIME_ONE_TIME
+		groups := r.launch(s)
+		ok(t, r.sim.Interrupt(r.live()[0], 0))
+		same(t, "after an interruption", r.read(cloud.Query{Groups: groups}).Groups[groups[0].ID].Reclaimed, true)
+	})
+}
+
+func TestPriceCapIsTrouble(t *testing.T) {
+	eachKind(t, ec2sim.Instant, fleetKinds, func(t *testing.T, r *rig, kind spotdv1.Kind) {
+		s := simple(kind, 10)
+		proto.Merge(s, parse(`fleet {max_total_price: "0.1"}`))
+		groups := r.launch(s)
+		_ = failure(t, r.read(cloud.Query{Groups: groups, Trouble: true}).Groups[groups[0].ID].Trouble, cloud.PriceCap)
+	})
+}
+
+func TestHistoryIsReadWhileAFleetIsModifying(t *testing.T) {
+	eachKind(t, ec2sim.Instant, fleetKinds, func(t *testing.T, r *rig, kind spotdv1.Kind) {
+		q := cloud.Query{Groups: r.launch(simple(kind, 2)), Trouble: true}
+		readsHistory := func() bool {
+			return slices.ContainsFunc(r.actions(func() { r.read(q) }), func(action string) bool { return strings.HasSuffix(action, "History") })
+		}
+		same(t, "at rest", readsHistory(), false)
+		r.sim.SetModifyTime(time.Minute)
+		ok(t, r.Modify(t.Context(), cloud.FleetChange{GroupRef: q.Groups[0], Total: new(int32(1))}))
+		same(t, "while modifying", readsHistory(), true)
+	})
+}
+
+func TestTroubleShowsWhileTheTargetKeepsChanging(t *testing.T) {
+	eachKind(t, ec2sim.Instant, fleetKinds, func(t *testing.T, r *rig, kind spotdv1.Kind) {
+		r.sim.SetCapacity(ec2sim.Capacity{})
+		r.sim.SetModifyTime(time.Second / 2)
+		q := cloud.Query{Groups: r.launch(simple(kind, 1)), Trouble: true}
+		for second := range int32(60) {
+			ok(t, r.Modify(t.Context(), cloud.FleetChange{GroupRef: q.Groups[0], Total: new(second + 2)}))
+			if g := r.read(q).Groups[q.Groups[0].ID]; second%2 == 0 {
+				_ = failure(t, g.Trouble, cloud.NoCapacity)
+			}
+			time.Sleep(time.Second)
 		}
 	})
 }

@@ -33,6 +33,30 @@ func requirements(r *spotdv1.InstanceRequirements) *types.InstanceRequirements {
 	}
 }
 
+func ec2FleetRequirements(r *types.InstanceRequirements) *types.InstanceRequirementsRequest {
+	if r == nil {
+		return nil
+	}
+	return &types.InstanceRequirementsRequest{
+		VCpuCount:                &types.VCpuCountRangeRequest{Min: r.VCpuCount.Min, Max: r.VCpuCount.Max},
+		MemoryMiB:                &types.MemoryMiBRequest{Min: r.MemoryMiB.Min, Max: r.MemoryMiB.Max},
+		AcceleratorCount:         (*types.AcceleratorCountRequest)(r.AcceleratorCount),
+		CpuManufacturers:         r.CpuManufacturers,
+		InstanceGenerations:      r.InstanceGenerations,
+		AllowedInstanceTypes:     r.AllowedInstanceTypes,
+		ExcludedInstanceTypes:    r.ExcludedInstanceTypes,
+		BurstablePerformance:     r.BurstablePerformance,
+		BareMetal:                r.BareMetal,
+		LocalStorage:             r.LocalStorage,
+		AcceleratorTypes:         r.AcceleratorTypes,
+		AcceleratorManufacturers: r.AcceleratorManufacturers,
+		AcceleratorNames:         r.AcceleratorNames,
+
+		SpotMaxPricePercentageOverLowestPrice:     r.SpotMaxPricePercentageOverLowestPrice,
+		OnDemandMaxPricePercentageOverLowestPrice: r.OnDemandMaxPricePercentageOverLowestPrice,
+	}
+}
+
 func bounds(r *spotdv1.Range) types.AcceleratorCount {
 	if r == nil {
 		return types.AcceleratorCount{}

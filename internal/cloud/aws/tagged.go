@@ -44,6 +44,11 @@ func (r *Region) Tagged(ctx context.Context) ([]cloud.Tagged, error) {
 			}, owned, filter("instance-state-name", string(cloud.Pending), string(cloud.Running), string(cloud.Stopping), string(cloud.Stopped)))
 		},
 		func() error {
+			return r.describeVolumes(ctx, func(v types.Volume) {
+				add(cloud.Tagged{ID: aws.ToString(v.VolumeId), State: string(v.State)}, TagMap(v.Tags))
+			}, owned, filter("status", string(types.VolumeStateAvailable)))
+		},
+		func() error {
 			in := &ec2.DescribeLaunchTemplatesInput{Filters: []types.Filter{owned}, MaxResults: new(int32(templatePageSize))}
 			return r.describeTemplates(ctx, in, func(t types.LaunchTemplate) {
 				add(cloud.Tagged{ID: aws.ToString(t.LaunchTemplateId)}, TagMap(t.Tags))

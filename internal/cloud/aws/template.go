@@ -11,6 +11,7 @@ import (
 
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
 )
 
 func (r *Region) DeleteTemplate(ctx context.Context, id string) error {
@@ -23,7 +24,7 @@ func (r *Region) DeleteTemplateVersions(ctx context.Context, id string, versions
 	return plain(ignoreNotFound(forKnown(numbers, templatePageSize, func(numbers []string) error {
 		out, err := r.ec2.DeleteLaunchTemplateVersions(ctx, &ec2.DeleteLaunchTemplateVersionsInput{LaunchTemplateId: &id, Versions: numbers})
 		if err != nil {
-			if mentions(asError(err).Code, "templateid.notfound") { // so all its versions are gone
+			if isNoTemplate(err) { // so all its versions are gone
 				return nil
 			}
 			return err
@@ -34,6 +35,11 @@ func (r *Region) DeleteTemplateVersions(ctx context.Context, id string, versions
 		}
 		return ignoreNotFound(err)
 	})))
+}
+
+// isNoTemplate tells a missing template from a missing version of one.
+func isNoTemplate(err error) bool {
+	return err != nil && mentions(asError(err).Code, "templateid.notfound")
 }
 
 func (r *Region) describeTemplates(ctx context.Context, in *ec2.DescribeLaunchTemplatesInput, each func(types.LaunchTemplate)) error {
@@ -71,4 +77,18 @@ func (r *Region) templateIDs(ctx context.Context, names []string) (map[string]st
 			found(aws.ToString(t.LaunchTemplateName), aws.ToString(t.LaunchTemplateId))
 		})
 	})
+}
+
+// A templateVersion is a version as EC2 spells it: a number or an alias.
+type templateVersion struct {
+	id, version string
+}
+
+func versionOf(ref *statepb.TemplateRef) templateVersion {
+	return templateVersion{ref.GetId(), strconv.FormatInt(ref.GetVersion(), 10)}
+}
+
+func (t templateVersion) ref() *statepb.TemplateRef {
+	number, _ := strconv.ParseInt(t.version, 10, 64) // 0 for an alias
+	return &statepb.TemplateRef{Id: t.id, Version: number}
 }

@@ -5,21 +5,26 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
-	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 )
 
-// writeBatch is half of what EC2 allows, and fits the bucket of terminated instances.
+// writeBatch is half of what EC2 allows.
 const writeBatch = 500
 
-func (r *Region) Terminate(ctx context.Context, ids []string) error {
-	return plain(forKnown(ids, writeBatch, func(ids []string) error {
-		_, err := r.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids})
-		return err
-	}))
+func (r *Region) Terminate(ctx context.Context, ids []string, permit cloud.Permit) error {
+	return withPermit(ctx, permit, func(ctx context.Context) error {
+		return forKnown(ids, cloud.MaxTerminations, func(ids []string) error {
+			_, err := r.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids})
+			// A protected instance saves only those in its own zone.
+			if err != nil && len(ids) > 1 && asError(err).Code == "OperationNotPermitted" {
+				return ambiguous(err)
+			}
+			return err
+		})
+	})
 }
 
 func (r *Region) Tag(ctx context.Context, ids []string, set map[string]string, remove []string) error {
@@ -63,25 +68,4 @@ func (r *Region) SetCPUCredits(ctx context.Context, ids []string, credits spotdv
 		})
 		return worse(err, inside)
 	}))
-}
-
-func (r *Region) Register(ctx context.Context, targetGroup string, ids []string) error {
-	return plain(forKnown(ids, maxIDs, func(ids []string) error {
-		_, err := r.elb.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &targetGroup, Targets: targets(ids)})
-		return err
-	}))
-}
-
-func (r *Region) Deregister(ctx context.Context, targetGroup string, ids []string) error {
-	return plain(ignoreNotFound(forKnown(ids, maxIDs, func(ids []string) error {
-		_, err := r.elb.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &targetGroup, Targets: targets(ids)})
-		if err != nil && asError(err).Code == "TargetGroupNotFound" {
-			return nil
-		}
-		return err
-	})))
-}
-
-func targets(ids []string) []elbtypes.TargetDescription {
-	return conv.Map(ids, func(id string) elbtypes.TargetDescription { return elbtypes.TargetDescription{Id: &id} })
 }

@@ -1,8 +1,6 @@
 package aws
 
 import (
-	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -22,19 +20,6 @@ func switchWord[Word ~string](on *bool) Word {
 		return "enabled"
 	}
 	return "disabled"
-}
-
-// twin copies the fields that two SDK types share by name. The SDK has a
-// separate type for the same thing in nearly every call.
-func twin[To any](from any) (to To) {
-	data, err := json.Marshal(from)
-	if err == nil {
-		err = json.Unmarshal(data, &to)
-	}
-	if err != nil {
-		panic(fmt.Sprintf("cloud: %T is no twin of %T: %v", from, to, err))
-	}
-	return to
 }
 
 // The tags that EC2 puts on instances.

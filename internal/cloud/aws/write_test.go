@@ -143,7 +143,7 @@ func TestLostRepliesLaunchOnceAndAreFound(t *testing.T) {
 		created := must(r.Create(t.Context(), intent))
 		same(t, "instances", len(r.live()), 1+3)
 
-		ok(t, r.Cancel(t.Context(), conv.Map(created.Groups, func(id string) cloud.GroupRef { return cloud.GroupRef{ID: id, Kind: kind} })))
+		ok(t, r.Cancel(t.Context(), conv.Map(created.Groups, func(id string) cloud.GroupRef { return cloud.GroupRef{ID: id, Kind: kind} }), cloud.Permit{}))
 		got, found, err := r.Find(t.Context(), intent)
 		ok(t, err)
 		same(t, "found", found, true)
@@ -236,12 +236,12 @@ func TestCancel(t *testing.T) {
 			}
 			return n
 		}
-		ok(t, r.Cancel(t.Context(), groups[:1]))
-		ok(t, r.Cancel(t.Context(), groups[:2]))
+		ok(t, r.Cancel(t.Context(), groups[:1], cloud.Permit{}))
+		ok(t, r.Cancel(t.Context(), groups[:2], cloud.Permit{}))
 		same(t, "ended after a repeat", ended(), 2)
 
-		unknown := cloud.GroupRef{groups[0].ID[:len(groups[0].ID)-4] + "0000", kind}
-		_ = failure(t, r.Cancel(t.Context(), append([]cloud.GroupRef{unknown}, groups...)), cloud.NotFound)
+		unknown := cloud.GroupRef{ID: groups[0].ID[:len(groups[0].ID)-4] + "0000", Kind: kind}
+		_ = failure(t, r.Cancel(t.Context(), append([]cloud.GroupRef{unknown}, groups...), cloud.Permit{}), cloud.NotFound)
 		same(t, "ended beside an unknown one", ended(), 3)
 		same(t, "instances", len(r.live()), 3)
 	})
@@ -252,7 +252,7 @@ func TestCancelBelievesNoRefusalFromALiveFleet(t *testing.T) {
 		simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
 			groups := r.launch(simple(ec2Fleet, 1))
 			r.answer("DeleteFleets", "<r><unsuccessfulFleetDeletionSet><item><fleetId>"+groups[0].ID+"</fleetId><error><code>"+code+"</code></error></item></unsuccessfulFleetDeletionSet></r>")
-			if e := failure(t, r.Cancel(t.Context(), groups), class); !strings.Contains(e.Message, groups[0].ID) {
+			if e := failure(t, r.Cancel(t.Context(), groups, cloud.Permit{}), class); !strings.Contains(e.Message, groups[0].ID) {
 				t.Errorf("%q does not name the fleet", e)
 			}
 		})
@@ -276,26 +276,12 @@ func TestUnknownIDsHoldUpNoOthers(t *testing.T) {
 		}
 		same(t, "calls for nothing", r.actions(func() {
 			ok(t, r.Tag(t.Context(), ids, nil, nil))
-			ok(t, r.Terminate(t.Context(), nil))
+			ok(t, r.Terminate(t.Context(), nil, cloud.Permit{}))
 		}), nil)
 
-		ok(t, r.Cancel(t.Context(), groups))
-		calls := r.calls(func() { _ = failure(t, r.Terminate(t.Context(), ids[:41]), cloud.NotFound) })
+		ok(t, r.Cancel(t.Context(), groups, cloud.Permit{}))
+		calls := r.calls(func() { _ = failure(t, r.Terminate(t.Context(), ids[:41], cloud.Permit{}), cloud.NotFound) })
 		same(t, "calls", len(calls), 2)
 		same(t, "instances", r.live(), nil)
-	})
-}
-
-func TestTargetGroups(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		q := cloud.Query{Groups: r.launch(simple(ec2Fleet, 2)), Ready: noneReady, TargetGroups: []string{targetARN}}
-		ids := r.live()
-		_ = failure(t, r.Register(t.Context(), targetARN, []string{ids[0], unknownID}), cloud.NotFound)
-		o := r.read(q)
-		same(t, "the registered one", o.Instances[ids[0]].TargetHealth, map[string]string{targetARN: "healthy"})
-		same(t, "the other", o.Instances[ids[1]].TargetHealth, nil)
-
-		ok(t, r.Deregister(t.Context(), targetARN, append(ids, unknownID)))
-		same(t, "afterwards", r.read(q).Instances[ids[0]].TargetHealth, nil)
 	})
 }

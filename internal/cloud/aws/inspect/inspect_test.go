@@ -199,7 +199,7 @@ func TestInspectRefuses(t *testing.T) {
 		other.Launch.UserDataSource = &spotdv1.Launch_UserData{UserData: "secret"}
 		request, different := r.launch(simple(spotInstance, 1))[0].ID, r.launch(other)[0].ID
 		fleet, ended := r.launch(simple(ec2Fleet, 1))[0].ID, r.launch(simple(spotFleet, 1))
-		ok(t, r.Cancel(t.Context(), ended))
+		ok(t, r.Cancel(t.Context(), ended, cloud.Permit{}))
 		for _, tc := range []struct {
 			ids   []string
 			class cloud.Class

@@ -1,0 +1,141 @@
+package aws
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/spec"
+)
+
+// permitFor allows that many attempts.
+func permitFor(attempts int32) cloud.Permit {
+	var checks atomic.Int32
+	return cloud.Permit{Check: func() error {
+		if checks.Add(1) > attempts {
+			return errors.New("it is wanted again")
+		}
+		return nil
+	}}
+}
+
+func TestEveryAttemptNeedsThePermit(t *testing.T) {
+	for name, tc := range map[string]struct {
+		fault     *ec2sim.Fault
+		unknown   bool
+		attempts  int32
+		ambiguous bool
+		live      int
+	}{
+		"the first":               {live: 2},
+		"one after a throttle":    {fault: &ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503}, attempts: 1, live: 2},
+		"one after a lost reply":  {fault: &ec2sim.Fault{LoseReply: true}, attempts: 1, ambiguous: true},
+		"one after an unknown id": {unknown: true, attempts: 1, live: 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+				ok(t, r.Cancel(t.Context(), r.launch(simple(ec2Fleet, 2)), cloud.Permit{}))
+				ids := r.live()
+				if tc.unknown {
+					ids = append(ids, unknownID)
+				}
+				if tc.fault != nil {
+					r.sim.AddFault(*tc.fault)
+				}
+				var err error
+				same(t, "calls", len(r.calls(func() { err = r.Terminate(t.Context(), ids, permitFor(tc.attempts)) })), int(tc.attempts))
+				same(t, "error", failure(t, err, cloud.Withheld), &cloud.Error{Class: cloud.Withheld, Action: "TerminateInstances", Message: "it is wanted again", Ambiguous: tc.ambiguous})
+				same(t, "live instances", len(r.live()), tc.live)
+			})
+		})
+	}
+}
+
+func TestCancelNeedsThePermit(t *testing.T) {
+	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *rig, kind spotdv1.Kind) {
+		groups := r.launch(simple(kind, 1))
+		for _, permit := range []cloud.Permit{permitFor(0), {Until: time.Now().Add(-time.Second)}} {
+			same(t, "calls", r.actions(func() {
+				same(t, "ambiguous", failure(t, r.Cancel(t.Context(), groups, permit), cloud.Withheld).Ambiguous, false)
+			}), nil)
+		}
+		ok(t, r.Cancel(t.Context(), groups, permitFor(1)))
+		same(t, "state", r.read(cloud.Query{Groups: groups}).Groups[groups[0].ID].State, cloud.GroupEnded)
+	})
+}
+
+func TestAPartThatSucceededMakesAFailureAmbiguous(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		groups := slices.Concat(r.launch(simple(ec2Fleet, cloud.MaxTerminations+1)), r.launch(simple(spotFleet, 0)))
+		same(t, "one kind of two", failure(t, r.Cancel(t.Context(), groups, permitFor(1)), cloud.Withheld).Ambiguous, true)
+
+		ids := r.live()
+		r.sim.AddFault(ec2sim.Fault{Code: "OperationNotPermitted", Status: 400, Count: 1})
+		same(t, "a protected instance among others", asError(r.Terminate(t.Context(), ids[:2], cloud.Permit{})).Ambiguous, true)
+
+		r.sim.AddFault(ec2sim.Fault{Code: "UnauthorizedOperation", Status: 403, Count: 1})
+		same(t, "one call of two", failure(t, r.Terminate(t.Context(), ids, cloud.Permit{}), cloud.Permission).Ambiguous, true)
+		same(t, "an unknown id", failure(t, r.Terminate(t.Context(), []string{ids[0], unknownID}, cloud.Permit{}), cloud.NotFound).Ambiguous, false)
+	})
+}
+
+func TestPermitBoundsTheWaitForTokens(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		r.launch(simple(ec2Fleet, 100))
+		r.limiter.noteThrottle("TerminateInstances") // so that no call goes past the buckets
+		instances := r.limiter.bucket(terminatedInstances)
+		instances.ReserveN(time.Now(), instances.Burst())
+
+		start := time.Now()
+		same(t, "calls", r.actions(func() {
+			_ = failure(t, r.Terminate(t.Context(), r.live(), cloud.Permit{Until: start.Add(2 * time.Second)}), cloud.Withheld)
+		}), nil)
+		same(t, "wait", time.Since(start), 2*time.Second)
+		same(t, "tokens left", instances.Tokens(), 2*float64(instances.Limit()))
+
+		var checked time.Time
+		ok(t, r.Terminate(t.Context(), r.live(), cloud.Permit{Until: start.Add(time.Minute), Check: func() error {
+			checked = time.Now()
+			return nil
+		}}))
+		same(t, "the check follows the wait", []bool{checked.Equal(time.Now()), time.Since(start) > 5*time.Second}, []bool{true, true})
+	})
+}
+
+func TestPermitIsCheckedAfterCredentialsAreFetched(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+		r.account.Require(ec2sim.AccountID)
+		r.intercept = func(string, *http.Request) (*http.Response, error) {
+			time.Sleep(10 * time.Second)
+			return nil, nil
+		}
+		same(t, "calls", r.actions(func() {
+			_ = failure(t, r.Terminate(t.Context(), []string{unknownID}, cloud.Permit{Until: time.Now().Add(5 * time.Second)}), cloud.Withheld)
+		}), []string{"GetCallerIdentity"})
+	})
+}
+
+func TestModifyIsNotRepeatedWhileItMayLand(t *testing.T) {
+	eachKind(t, ec2sim.Instant, fleetKinds, func(t *testing.T, r *rig, kind spotdv1.Kind) {
+		change := cloud.FleetChange{GroupRef: r.launch(simple(kind, 1))[0], Total: new(int32(2))}
+		for _, fault := range []ec2sim.Fault{{LoseReply: true, Count: 1}, {Status: 500, Count: 1}} {
+			r.sim.AddFault(fault)
+			same(t, "calls", len(r.calls(func() {
+				same(t, "ambiguous", failure(t, r.Modify(t.Context(), change), cloud.Unavailable).Ambiguous, true)
+			})), 1)
+		}
+		r.sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
+		same(t, "calls with a throttle", len(r.calls(func() { ok(t, r.Modify(t.Context(), change)) })), 2)
+
+		r.hang(map[spotdv1.Kind]string{ec2Fleet: "ModifyFleet", spotFleet: "ModifySpotFleetRequest"}[kind])
+		start := time.Now()
+		same(t, "ambiguous after a timeout", failure(t, r.Modify(t.Context(), change), cloud.Unavailable).Ambiguous, true)
+		same(t, "waited for one attempt", time.Since(start) < 2*attemptTimeout, true)
+	})
+}

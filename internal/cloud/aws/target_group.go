@@ -1,0 +1,127 @@
+package aws
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+)
+
+const (
+	codeNoTargetGroup   = "TargetGroupNotFound"
+	drainDelayAttribute = "deregistration_delay.timeout_seconds"
+	// drainDelayTTL is short, since a delay that was raised must hold for the next drain.
+	drainDelayTTL = time.Minute
+)
+
+func (r *Region) Register(ctx context.Context, targetGroup string, ids []string) error {
+	return plain(forKnown(ids, maxIDs, func(ids []string) error {
+		_, err := r.elb.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &targetGroup, Targets: targets(ids)})
+		return err
+	}))
+}
+
+func (r *Region) Deregister(ctx context.Context, targetGroup string, ids []string) error {
+	return plain(ignoreNotFound(forKnown(ids, maxIDs, func(ids []string) error {
+		_, err := r.elb.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &targetGroup, Targets: targets(ids)})
+		if err != nil && asError(err).Code == codeNoTargetGroup {
+			return nil
+		}
+		return err
+	})))
+}
+
+func targets(ids []string) []elbtypes.TargetDescription {
+	return conv.Map(ids, func(id string) elbtypes.TargetDescription { return elbtypes.TargetDescription{Id: &id} })
+}
+
+// A targetHealth is the states in one target group by instance, or why they could not be read.
+type targetHealth struct {
+	states map[string]cloud.TargetState
+	err    error
+}
+
+func (r *Region) targetHealth(ctx context.Context, arns []string) map[string]targetHealth {
+	health, _ := collect(arns, 1, func(arns []string, found func(string, targetHealth)) error {
+		states, err := r.targetStates(ctx, arns[0])
+		if err != nil && asError(err).Code == codeNoTargetGroup {
+			err = nil
+		}
+		found(arns[0], targetHealth{states, err})
+		return nil
+	})
+	return health
+}
+
+func (r *Region) targetStates(ctx context.Context, arn string) (states map[string]cloud.TargetState, _ error) {
+	out, err := r.elb.DescribeTargetHealth(ctx, &elb.DescribeTargetHealthInput{TargetGroupArn: &arn})
+	if err != nil {
+		return nil, err
+	}
+	// ELB gives the same reason in a group without a load balancer as in a zone that is not enabled.
+	noLoadBalancer := false
+	if slices.ContainsFunc(out.TargetHealthDescriptions, func(d elbtypes.TargetHealthDescription) bool {
+		return conv.OrZero(d.TargetHealth).Reason == elbtypes.TargetHealthReasonEnumNotInUse
+	}) {
+		described, err := r.elb.DescribeTargetGroups(ctx, &elb.DescribeTargetGroupsInput{TargetGroupArns: []string{arn}})
+		if err != nil {
+			return nil, err
+		}
+		noLoadBalancer = len(described.TargetGroups) == 1 && len(described.TargetGroups[0].LoadBalancerArns) == 0
+	}
+	for _, d := range out.TargetHealthDescriptions {
+		id, state := aws.ToString(conv.OrZero(d.Target).Id), targetState(conv.OrZero(d.TargetHealth), noLoadBalancer)
+		if slices.Index(portPrecedence, state) > slices.Index(portPrecedence, states[id]) {
+			conv.Put(&states, id, state)
+		}
+	}
+	return states, nil
+}
+
+// portPrecedence orders the states that one instance can have on several ports. The later one counts.
+var portPrecedence = []cloud.TargetState{cloud.TargetAbsent, cloud.TargetServing, cloud.TargetUnready, cloud.TargetDraining}
+
+func targetState(h elbtypes.TargetHealth, noLoadBalancer bool) cloud.TargetState {
+	switch {
+	case h.State == elbtypes.TargetHealthStateEnumDraining, h.State == elbtypes.TargetHealthStateEnumUnhealthyDraining:
+		return cloud.TargetDraining
+	case h.Reason == elbtypes.TargetHealthReasonEnumNotRegistered:
+		return cloud.TargetAbsent
+	case h.State == elbtypes.TargetHealthStateEnumHealthy,
+		h.State == elbtypes.TargetHealthStateEnumUnused && h.Reason == elbtypes.TargetHealthReasonEnumNotInUse && noLoadBalancer,
+		h.State == elbtypes.TargetHealthStateEnumUnavailable && h.Reason == elbtypes.TargetHealthReasonEnumHealthCheckDisabled:
+		return cloud.TargetServing
+	}
+	return cloud.TargetUnready
+}
+
+// drainDelays returns the deregistration delays that it could read. A refusal is
+// cached like an answer, since an IAM policy may lack this action for good.
+func (r *Region) drainDelays(ctx context.Context, arns []string) map[string]*time.Duration {
+	delays, _ := r.known.drainDelays.get(ctx, drainDelayTTL, arns, func(missing []string) (map[string]*time.Duration, error) {
+		return collect(missing, 1, func(arns []string, found func(string, *time.Duration)) error {
+			out, err := r.elb.DescribeTargetGroupAttributes(ctx, &elb.DescribeTargetGroupAttributesInput{TargetGroupArn: &arns[0]})
+			if err == nil || asError(err).Class != cloud.Unavailable {
+				found(arns[0], drainDelay(conv.OrZero(out).Attributes))
+			}
+			return nil
+		})
+	})
+	return delays
+}
+
+func drainDelay(attributes []elbtypes.TargetGroupAttribute) *time.Duration {
+	for _, a := range attributes {
+		if n, err := strconv.ParseUint(aws.ToString(a.Value), 10, 32); err == nil && aws.ToString(a.Key) == drainDelayAttribute {
+			return new(time.Duration(n) * time.Second)
+		}
+	}
+	return nil
+}
