@@ -14,13 +14,16 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
+	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/cloud/aws"
+	"github.com/spotd-project/spotd/internal/cloud/aws/inspect"
 	"github.com/spotd-project/spotd/internal/daemon/config"
 	"github.com/spotd-project/spotd/internal/daemon/identity"
 	"github.com/spotd-project/spotd/internal/daemon/listen"
 	"github.com/spotd-project/spotd/internal/daemon/metrics"
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/engine"
+	"github.com/spotd-project/spotd/internal/inventory"
 	"github.com/spotd-project/spotd/internal/service"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/version"
@@ -34,11 +37,12 @@ type daemon struct {
 	cfg *config.Config
 	log *slog.Logger
 
-	store   *state.Store
-	cloud   *aws.Account
-	engine  *engine.Engine
-	service *service.Service
-	metrics *metrics.Metrics
+	store     *state.Store
+	cloud     *aws.Account
+	engine    *engine.Engine
+	inventory *inventory.Inventory
+	service   *service.Service
+	metrics   *metrics.Metrics
 	// eventsQueue is empty if there is none.
 	eventsQueue string
 
@@ -96,8 +100,14 @@ func (d *daemon) start(ctx context.Context) error {
 	}
 
 	d.engine = engine.New(d.store, d.cloud, engine.Options{PollInterval: d.cfg.PollInterval, Logger: d.log})
+	d.inventory = &inventory.Inventory{Store: d.store, Account: d.cloud, Inspector: inspect.New(d.cloud), Log: d.log}
+	admitter := &admission.Admitter{
+		Store: d.store, Account: d.cloud, Inventory: d.inventory, Log: d.log, Ceilings: d.cfg.Ceilings,
+		Catalog: func(region string) admission.Catalog { return d.cloud.Client(region) },
+	}
 	d.service = service.New(service.Options{
-		Store: d.store, Cloud: d.cloud, Engine: d.engine, Logger: d.log, Ceilings: d.cfg.Ceilings, SandboxURL: sandboxURL,
+		Store: d.store, Admitter: admitter, Inventory: d.inventory, Log: d.log, Region: d.cloud.DefaultRegion(), SandboxURL: sandboxURL,
+		Live: func(name string) service.Live { return service.Live(d.engine.Live(name)) },
 	})
 	if d.cfg.MetricsListen != "" {
 		url, err := d.serveHTTP(ctx, "--metrics-listen", d.cfg.MetricsListen, d.metrics.Handler())

@@ -34,7 +34,7 @@ func (d *daemon) serveTerm(term context.Context) {
 
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	helpers.Go(func() { d.service.ReportStrays(term) })
+	helpers.Go(func() { d.inventory.ReportStrays(term) })
 	// Reading the queue empties it, so only the leader may.
 	if d.eventsQueue != "" {
 		helpers.Go(func() {

@@ -107,14 +107,14 @@ func TestLostStateIsReportedAndRecovered(t *testing.T) {
 		})].ID, 0), nil)
 		time.Sleep(time.Minute)
 		same(t, "strays while all is owned or released", lost.strays(), nil)
-		lost.Service.ReportStrays(t.Context())
+		lost.Inventory.ReportStrays(t.Context())
 		same(t, "events", lost.events("", spotdv1.EventType_EVENT_TYPE_STRAYS_FOUND), nil)
 		groups := map[string]string{"web": lost.get("web").Status.Groups[0].Id, "box": lost.get("box").Status.Groups[0].Id}
 		lost.Stop()
 
 		d := start(t, options{Sim: lost.Sim})
 		same(t, "strays", slices.Sorted(slices.Values(d.strays())), []string{"fleet of web true", "i of box true", "i of web true", "lt of web true", "sir of box true"})
-		d.Service.ReportStrays(t.Context())
+		d.Inventory.ReportStrays(t.Context())
 		same(t, "events", len(d.events("", spotdv1.EventType_EVENT_TYPE_STRAYS_FOUND)), 1)
 
 		onlyTags(t, d.calls(func() {

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/ec2sim"
-	"github.com/spotd-project/spotd/internal/service"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
@@ -210,7 +210,7 @@ func TestRequestID(t *testing.T) {
 }
 
 func TestCeilings(t *testing.T) {
-	run(t, options{NoEngine: true, Ceilings: service.Ceilings{PerRequest: 10, Total: 25}}, func(t *testing.T, d daemon) {
+	run(t, options{NoEngine: true, Ceilings: admission.Ceilings{PerRequest: 10, Total: 25}}, func(t *testing.T, d daemon) {
 		inVCPUs := func(s *spotdv1.Spec) {
 			s.CapacityUnit, s.InstanceTypes = spotdv1.CapacityUnit_CAPACITY_UNIT_VCPU, nil
 			s.InstanceRequirements = &spotdv1.InstanceRequirements{Vcpus: &spotdv1.Range{Min: new(int32(4))}, MemoryMib: &spotdv1.Range{Min: new(int32(1024))}}
@@ -239,7 +239,7 @@ func TestCeilings(t *testing.T) {
 		must(d.update(scaleOf("b", 10)))
 		d.apply(fleet("c", 5))
 
-		d.Options.Ceilings = service.Ceilings{PerRequest: 2, Total: 2}
+		d.Options.Ceilings = admission.Ceilings{PerRequest: 2, Total: 2}
 		d.Restart()
 		d.apply(fleet("c", 4, withImage(image2)))
 		refused(t, errOf(d.update(scaleOf("c", 5))), "LIMIT", "spot_request.spec.capacity")

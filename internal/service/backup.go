@@ -15,7 +15,7 @@ const backupPieceBytes = 256 << 10
 func (s *Service) Backup(_ *spotdv1.BackupRequest, stream grpc.ServerStreamingServer[spotdv1.BackupResponse]) error {
 	digest := sha256.New()
 	pieces := bufio.NewWriterSize(io.MultiWriter(digest, pieceWriter{stream}), backupPieceBytes)
-	if err := s.store.Backup(stream.Context(), pieces); err != nil {
+	if err := s.Store.Backup(stream.Context(), pieces); err != nil {
 		return err
 	}
 	if err := pieces.Flush(); err != nil {

@@ -13,7 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/reconcile"
+	"github.com/spotd-project/spotd/internal/admission"
+	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -38,19 +39,19 @@ func (s *Service) ListEvents(ctx context.Context, in *spotdv1.ListEventsRequest)
 	if err != nil {
 		return nil, err
 	}
-	s.catchUp(ctx)
+	s.Store.CatchUp(ctx)
 	query := state.Query{Name: in.Name, Limit: limit}
 	switch {
 	case in.GetTail() < 0:
-		return nil, invalidf("tail", "must not be negative; leave it out to start at the oldest event")
+		return nil, refusal.Invalidf("tail", "must not be negative; leave it out to start at the oldest event")
 	case in.PageToken != "":
 		if query.After, err = s.parseCursor("page_token", in.PageToken); err != nil {
 			return nil, err
 		}
 	case in.Tail != nil:
-		query.After = s.store.Tail(in.Name, int(*in.Tail))
+		query.After = s.Store.Tail(in.Name, int(*in.Tail))
 	}
-	page, err := s.store.Events(ctx, query)
+	page, err := s.Store.Events(ctx, query)
 	if err != nil {
 		return nil, err
 	}
@@ -63,9 +64,9 @@ func (s *Service) ListEvents(ctx context.Context, in *spotdv1.ListEventsRequest)
 }
 
 func (s *Service) parseCursor(path, text string) (state.Cursor, error) {
-	cursor, err := s.store.ParseCursor(text)
+	cursor, err := s.Store.ParseCursor(text)
 	if errors.Is(err, state.ErrBadCursor) {
-		err = invalidf(path, "%v", err)
+		err = refusal.Invalidf(path, "%v", err)
 	}
 	return cursor, err
 }
@@ -83,7 +84,7 @@ func splice(response proto.Message, entries []*state.Entry, buffer []byte) []byt
 }
 
 func (s *Service) Watch(in *spotdv1.WatchRequest, stream grpc.ServerStreamingServer[spotdv1.WatchResponse]) error {
-	if err := withinLimit("names", len(in.Names), MaxWatchNames); err != nil {
+	if err := refusal.CheckLength("names", len(in.Names), MaxWatchNames); err != nil {
 		return err
 	}
 	selector, err := parseSelector(in.LabelSelector)
@@ -92,7 +93,7 @@ func (s *Service) Watch(in *spotdv1.WatchRequest, stream grpc.ServerStreamingSer
 	}
 	defer s.watchers.Add(-1)
 	if s.watchers.Add(1) > MaxWatchers {
-		return refusef(overLimit, "%d watches are open, which is the limit; close some, or watch several names in one", MaxWatchers)
+		return refusal.Newf(refusal.Limit, "%d watches are open, which is the limit; close some, or watch several names in one", MaxWatchers)
 	}
 	w := &watch{Service: s, stream: stream, selector: selector, names: make(map[string]bool, len(in.Names))}
 	for _, name := range in.Names {
@@ -148,7 +149,7 @@ func (w *watch) sendSnapshot(withInstances bool) (err error) {
 		makeRoom(request)
 		part.Snapshot = append(part.Snapshot, request)
 		if withInstances {
-			for _, instance := range reconcile.Instances(r) {
+			for _, instance := range admission.Instances(r) {
 				makeRoom(instance)
 				part.Instances = append(part.Instances, instance)
 			}
@@ -191,11 +192,11 @@ func (w *watch) follow(ctx context.Context) error {
 // nextPage waits for events, or returns none when the client is due a new cursor.
 func (w *watch) nextPage(ctx context.Context) (state.Page, error) {
 	if w.sent == w.cursor {
-		return w.store.Follow(ctx, w.cursor)
+		return w.Store.Follow(ctx, w.cursor)
 	}
 	due, cancel := context.WithDeadline(ctx, w.sentTime.Add(progressInterval))
 	defer cancel()
-	page, err := w.store.Follow(due, w.cursor)
+	page, err := w.Store.Follow(due, w.cursor)
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		return state.Page{Next: w.cursor}, nil
 	}

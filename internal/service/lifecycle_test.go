@@ -82,16 +82,6 @@ func TestDisksNeedConsent(t *testing.T) {
 	}
 }
 
-func TestAStoppedInstanceCannotBeKept(t *testing.T) {
-	run(t, options{}, func(t *testing.T, d daemon) {
-		d.ready(fleet("running", 1, stops), fleet("stopped", 1, stops))
-		d.ec2("Action=StopInstances&InstanceId.1=" + d.instances("stopped")[0].Id)
-		refused(t, d.delete(&deletion{Name: "stopped", KeepInstances: true, DiscardDisks: true}), "WRONG_STATE")
-		same(t, "release", d.release("stopped"), nil)
-		same(t, "a running one", d.delete(&deletion{Name: "running", KeepInstances: true}), nil)
-	})
-}
-
 func TestPauseAndResume(t *testing.T) {
 	run(t, options{NoEngine: true}, func(t *testing.T, d daemon) {
 		d.apply(fleet("a", 1), fleet("b", 1))

@@ -3,15 +3,14 @@ package service
 import (
 	"context"
 	"encoding/base64"
-	"slices"
 	"sort"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/reconcile"
+	"github.com/spotd-project/spotd/internal/admission"
+	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -21,32 +20,19 @@ const (
 	maxPageInstances = 5000
 	// maxPageBytes keeps a page well under the 4 MiB that gRPC clients take by default.
 	maxPageBytes = 2 << 20
-	// catchUpTimeout is how long a read waits for a replica that cannot reach the others.
-	catchUpTimeout = time.Second
 )
 
-// catchUp lets a replica show what the leader has acknowledged. One that is cut
-// off still answers, with what it has.
-func (s *Service) catchUp(ctx context.Context) {
-	if s.store.Vouch(ctx) == nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
-	defer cancel()
-	_ = s.store.Sync(ctx)
-}
-
 func (s *Service) record(ctx context.Context, name string) (*state.Record, error) {
-	s.catchUp(ctx)
-	if r := s.store.Get(name); r != nil {
+	s.Store.CatchUp(ctx)
+	if r := s.Store.Get(name); r != nil {
 		return r, nil
 	}
-	return nil, noSuchRequest(name)
+	return nil, refusal.NoSuchRequest(name)
 }
 
 func (s *Service) snapshot(ctx context.Context) ([]*state.Record, state.Cursor) {
-	s.catchUp(ctx)
-	return s.store.Snapshot()
+	s.Store.CatchUp(ctx)
+	return s.Store.Snapshot()
 }
 
 func (s *Service) GetSpotRequest(ctx context.Context, in *spotdv1.GetSpotRequestRequest) (*spotdv1.SpotRequest, error) {
@@ -62,7 +48,7 @@ func (s *Service) ListSpotRequests(ctx context.Context, in *spotdv1.ListSpotRequ
 	if err != nil {
 		return nil, err
 	}
-	room, start, err := openPage(in.PageSize, maxPageRequests, in.PageToken)
+	budget, start, err := openPage(in.PageSize, maxPageRequests, in.PageToken)
 	if err != nil {
 		return nil, err
 	}
@@ -73,8 +59,8 @@ func (s *Service) ListSpotRequests(ctx context.Context, in *spotdv1.ListSpotRequ
 			continue
 		}
 		request := s.show(ctx, r)
-		if !room.take(request) {
-			page.NextPageToken = place{name: r.Name()}.token()
+		if !budget.take(request) {
+			page.NextPageToken = pageStart{name: r.Name()}.token()
 			break
 		}
 		page.SpotRequests = append(page.SpotRequests, request)
@@ -83,7 +69,7 @@ func (s *Service) ListSpotRequests(ctx context.Context, in *spotdv1.ListSpotRequ
 }
 
 func (s *Service) ListInstances(ctx context.Context, in *spotdv1.ListInstancesRequest) (*spotdv1.ListInstancesResponse, error) {
-	room, start, err := openPage(in.PageSize, maxPageInstances, in.PageToken)
+	budget, start, err := openPage(in.PageSize, maxPageInstances, in.PageToken)
 	if err != nil {
 		return nil, err
 	}
@@ -99,12 +85,12 @@ func (s *Service) ListInstances(ctx context.Context, in *spotdv1.ListInstancesRe
 	}
 	page := &spotdv1.ListInstancesResponse{}
 	for _, r := range recordsFrom(records, start.name) {
-		for _, instance := range reconcile.Instances(r) {
+		for _, instance := range admission.Instances(r) {
 			if r.Name() == start.name && instance.Id < start.instance {
 				continue
 			}
-			if !room.take(instance) {
-				page.NextPageToken = place{r.Name(), instance.Id}.token()
+			if !budget.take(instance) {
+				page.NextPageToken = pageStart{r.Name(), instance.Id}.token()
 				return page, nil
 			}
 			page.Instances = append(page.Instances, instance)
@@ -116,7 +102,7 @@ func (s *Service) ListInstances(ctx context.Context, in *spotdv1.ListInstancesRe
 func parseSelector(text string) (spec.Selector, error) {
 	selector, err := spec.ParseSelector(text)
 	if err != nil {
-		return selector, invalidf("label_selector", "%v", err)
+		return selector, refusal.Invalidf("label_selector", "%v", err)
 	}
 	return selector, nil
 }
@@ -125,46 +111,42 @@ func recordsFrom(records []*state.Record, name string) []*state.Record {
 	return records[sort.Search(len(records), func(i int) bool { return records[i].Name() >= name }):]
 }
 
-// A place is where a page starts.
-type place struct{ name, instance string }
+// A pageStart is where a page starts.
+type pageStart struct{ name, instance string }
 
-func (p place) token() string {
+func (p pageStart) token() string {
 	return base64.RawURLEncoding.EncodeToString([]byte(p.name + "/" + p.instance))
 }
 
-func openPage(size int32, most int, token string) (*pageRoom, place, error) {
+func openPage(size int32, most int, token string) (*pageBudget, pageStart, error) {
 	limit, err := pageSize(size, most)
 	if err != nil {
-		return nil, place{}, err
+		return nil, pageStart{}, err
 	}
 	text, err := base64.RawURLEncoding.DecodeString(token)
 	name, instance, whole := strings.Cut(string(text), "/")
 	if token != "" && (err != nil || !whole) {
-		return nil, place{}, invalidf("page_token", "%.80q is not a page token; pass the previous page's next_page_token", token)
+		return nil, pageStart{}, refusal.Invalidf("page_token", "%.80q is not a page token; pass the previous page's next_page_token", token)
 	}
-	return &pageRoom{limit: limit}, place{name, instance}, nil
+	return &pageBudget{limit: limit}, pageStart{name, instance}, nil
 }
 
 func pageSize(asked int32, most int) (int, error) {
 	switch {
 	case asked < 0:
-		return 0, invalidf("page_size", "must not be negative; leave it out for %d", most)
+		return 0, refusal.Invalidf("page_size", "must not be negative; leave it out for %d", most)
 	case asked == 0:
 		return most, nil
 	}
 	return min(int(asked), most), nil
 }
 
-// pageRoom is what a page has used of its count and bytes.
-type pageRoom struct{ limit, count, bytes int }
+// pageBudget is what a page has used of its count and bytes.
+type pageBudget struct{ limit, count, bytes int }
 
 // take reports whether a message fits. The first always does.
-func (p *pageRoom) take(m proto.Message) bool {
+func (p *pageBudget) take(m proto.Message) bool {
 	p.count++
 	p.bytes += proto.Size(m)
 	return p.count == 1 || p.count <= p.limit && p.bytes <= maxPageBytes
-}
-
-func sortedSet(words []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(words)))
 }

@@ -11,7 +11,9 @@ import (
 	"testing"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/inventory"
 	"github.com/spotd-project/spotd/internal/service"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
@@ -104,13 +106,13 @@ func TestBadInputAndLimits(t *testing.T) {
 			{errOf(d.ListEvents(ctx, &spotdv1.ListEventsRequest{Tail: new(int32(-1))})), "INVALID", "tail"},
 			{errOf(d.ListPrices(ctx, &spotdv1.ListPricesRequest{})), "INVALID", "instance_types"},
 			{errOf(d.ListPrices(ctx, &spotdv1.ListPricesRequest{InstanceTypes: []string{"m5.*"}})), "INVALID", "instance_types[0]"},
-			{errOf(d.ListPrices(ctx, &spotdv1.ListPricesRequest{InstanceTypes: slices.Repeat(types, service.MaxPriceTypes+1)})), "LIMIT", "instance_types"},
+			{errOf(d.ListPrices(ctx, &spotdv1.ListPricesRequest{InstanceTypes: slices.Repeat(types, inventory.MaxPriceTypes+1)})), "LIMIT", "instance_types"},
 			{errOf(d.ListPrices(ctx, &spotdv1.ListPricesRequest{InstanceTypes: types, Region: "Ohio"})), "INVALID", "region"},
 			{errOf(d.ListStrays(ctx, &spotdv1.ListStraysRequest{Region: "Ohio"})), "INVALID", "region"},
 			{errOf(d.Inspect(ctx, &spotdv1.InspectRequest{Region: "Ohio"})), "INVALID", "region"},
-			{errOf(d.Pause(ctx, &spotdv1.PauseRequest{All: true, RequestId: strings.Repeat("x", service.MaxRequestID+1)})), "INVALID", "request_id"},
-			{errOf(d.update(updateOf(fleet("web", 1), make([]string, service.MaxMaskPaths+1)...))), "LIMIT", "update_mask.paths"},
-			{d.tryApply(manyFleets(service.MaxApplyRequests+1, 0)...), "LIMIT", "spot_requests"},
+			{errOf(d.Pause(ctx, &spotdv1.PauseRequest{All: true, RequestId: strings.Repeat("x", admission.MaxRequestID+1)})), "INVALID", "request_id"},
+			{errOf(d.update(updateOf(fleet("web", 1), make([]string, admission.MaxMaskPaths+1)...))), "LIMIT", "update_mask.paths"},
+			{d.tryApply(manyFleets(admission.MaxApplyRequests+1, 0)...), "LIMIT", "spot_requests"},
 			{watch(&spotdv1.WatchRequest{Names: make([]string, service.MaxWatchNames+1)}), "LIMIT", "names"},
 			{watch(&spotdv1.WatchRequest{Cursor: "yesterday"}), "INVALID", "cursor"},
 			{watch(&spotdv1.WatchRequest{Cursor: "0123456789abcdef-01234567-1"}), "CURSOR_EXPIRED", ""},

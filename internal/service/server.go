@@ -2,8 +2,6 @@ package service
 
 import (
 	"context"
-	"fmt"
-	"runtime/debug"
 
 	"google.golang.org/grpc"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/service/access"
 )
 
@@ -60,7 +59,7 @@ func (g gate) stream(server any, stream grpc.ServerStream, info *grpc.StreamServ
 		defer context.AfterFunc(g.serving, cancel)()
 		err := handle(server, streamWithContext{stream, ctx})
 		if err != nil && g.serving.Err() != nil {
-			return errStopping
+			return refusal.ErrStopping
 		}
 		return err
 	})
@@ -68,32 +67,20 @@ func (g gate) stream(server any, stream grpc.ServerStream, info *grpc.StreamServ
 
 func (g gate) pass(ctx context.Context, method string, input proto.Message, handle func(context.Context) error) (err error) {
 	defer func() {
-		if cause := recover(); cause != nil {
-			err = panicked(cause)
-		}
 		if err != nil {
 			err = g.statusOf(ctx, method, err).Err()
 		}
 	}()
+	defer refusal.Recover(&err)
 	caller, err := g.identify(ctx)
 	if err != nil {
-		return fmt.Errorf("%w: cannot tell who you are: %w", access.ErrDenied, err)
+		return refusal.Newf(refusal.Denied, "%v: cannot tell who you are: %v", access.ErrDenied, err)
 	}
 	if err := access.Check(caller, method, input); err != nil {
-		return err
+		return refusal.Newf(refusal.Denied, "%v", err)
 	}
 	return handle(context.WithValue(ctx, callerKey{}, caller))
 }
-
-// A panicError fails one call in place of the daemon.
-type panicError struct {
-	cause string
-	stack []byte
-}
-
-func panicked(cause any) *panicError { return &panicError{fmt.Sprint(cause), debug.Stack()} }
-
-func (e *panicError) Error() string { return "panic: " + e.cause }
 
 type callerKey struct{}
 

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/ec2sim"
-	"github.com/spotd-project/spotd/internal/service"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -153,6 +153,37 @@ func TestImageAliasMovesOnlyWhenAskedTo(t *testing.T) {
 	})
 }
 
+func TestAnUpdateWithNoMaskAsksOnlyForWhatDiffers(t *testing.T) {
+	run(t, options{}, func(t *testing.T, d daemon) {
+		const data = "&LaunchTemplateName=one&LaunchTemplateData.ImageId="
+		d.publish(image1)
+		d.ec2("Action=CreateLaunchTemplate" + data + image1)
+		d.ready(fleet("image", 1, withImage("ssm:"+parameter)), fleet("template", 1, func(s *spotdv1.Spec) {
+			s.Launch, s.LaunchTemplate = nil, &spotdv1.LaunchTemplate{Name: new("one"), Version: new("$Latest")}
+		}))
+		d.publish(image2)
+		d.ec2("Action=CreateLaunchTemplateVersion" + data + image2)
+		for _, name := range []string{"image", "template"} {
+			r := d.get(name)
+			r.Spec.Capacity = new(int32(2))
+			must(d.update(updateOf(r)))
+			d.AwaitPhase(name, spotdv1.Status_Ready)
+			same(t, "images", mapped(d.instances(name), (*spotdv1.Instance).GetImage), []string{image1, image1})
+		}
+
+		d.ec2("Action=ModifyFleet&TargetCapacitySpecification.TotalTargetCapacity=5&FleetId=" + d.get("image").Status.Groups[0].Id)
+		d.awaitCondition("image", spotdv1.Reason_REASON_DRIFT)
+		r := d.get("image")
+		r.Labels = map[string]string{"a": "b"}
+		must(d.update(updateOf(r)))
+		time.Sleep(10 * time.Minute)
+		same(t, "instances, with the capacity sent back", len(d.instances("image")), 5)
+		must(d.update(scaleOf("image", 2)))
+		time.Sleep(10 * time.Minute)
+		same(t, "instances, with the capacity named", len(d.instances("image")), 2)
+	})
+}
+
 func TestTemplateAliasMovesOnlyWhenAskedTo(t *testing.T) {
 	run(t, options{NoEngine: true}, func(t *testing.T, d daemon) {
 		const data = "&LaunchTemplateData.ImageId=" + image1
@@ -212,7 +243,7 @@ func TestUndoAndRetry(t *testing.T) {
 
 // BenchmarkScale measures durable scales from 64 clients with 1,000 requests stored.
 func BenchmarkScale(b *testing.B) {
-	d := start(b, options{NoEngine: true, Ceilings: service.Ceilings{Total: 100_000}})
+	d := start(b, options{NoEngine: true, Ceilings: admission.Ceilings{Total: 100_000}})
 	requests := manyFleets(1000, 1)
 	d.apply(requests...)
 	b.ReportAllocs()

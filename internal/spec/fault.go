@@ -14,6 +14,11 @@ type Fault struct {
 	Message string
 }
 
+// Faultf returns a fault with a formatted message.
+func Faultf(path, format string, args ...any) Fault {
+	return Fault{path, fmt.Sprintf(format, args...)}
+}
+
 // Faults is an error that lists faults, one to a line. Test it with len: a nil
 // Faults in an error variable is not a nil error.
 type Faults []Fault
@@ -34,7 +39,7 @@ type report struct {
 }
 
 func (r *report) addf(path, format string, args ...any) {
-	f := Fault{path, fmt.Sprintf(format, args...)}
+	f := Faultf(path, format, args...)
 	if r.seen[f] {
 		return
 	}

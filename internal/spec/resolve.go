@@ -38,6 +38,23 @@ func Resolve(s *spotdv1.Spec, c *Catalog) (*statepb.Resolved, Faults) {
 	return r.result(), nil
 }
 
+// ResolveAlike reports whether two specs differ in nothing that Resolve reads. It
+// reads no capacity, tags or policies, except those that a pools entry inherits.
+func ResolveAlike(a, b *spotdv1.Spec) bool {
+	if a == b {
+		return true
+	}
+	a, b = ShallowCopy(a), ShallowCopy(b)
+	inherited := (*spotdv1.Pool)(nil).ProtoReflect().Descriptor().Fields()
+	for _, f := range leaves {
+		if top := f.Steps[0]; f.standing && top.Name() != "pools" && inherited.ByName(top.Name()) == nil {
+			a.ProtoReflect().Clear(top)
+			b.ProtoReflect().Clear(top)
+		}
+	}
+	return proto.Equal(a, b)
+}
+
 type resolver struct {
 	report
 	s        *spotdv1.Spec

@@ -4,6 +4,9 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"pgregory.net/rapid"
 
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/spec/spectest"
@@ -143,5 +146,24 @@ func TestPinned(t *testing.T) {
 		{`launch_template {id: 'lt-2' version: '$Latest'}`, `launch_template {id: 'lt-2' version: '$Latest'}`},
 	} {
 		wantEqual(t, parse(t, tc.want), spec.Pinned(parse(t, tc.in), r))
+	}
+}
+
+// Every field is either compared by ResolveAlike, or makes no difference to Resolve.
+func TestResolveAlike(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		a, other := spec.Canonical(spectest.Spec().Draw(t, "a")), spec.Canonical(spectest.Spec().Draw(t, "other"))
+		want, _ := spec.Resolve(a, spectest.Catalog())
+		other.ProtoReflect().Range(func(fd protoreflect.FieldDescriptor, v protoreflect.Value) bool {
+			b := proto.CloneOf(a)
+			if b.ProtoReflect().Set(fd, v); spec.ResolveAlike(a, b) {
+				got, _ := spec.Resolve(b, spectest.Catalog())
+				wantEqual(t, want, got)
+			}
+			return true
+		})
+	})
+	if !spec.ResolveAlike(specWith(t, ``), specWith(t, `capacity: 9 tags {key: 'a'} drain {timeout {seconds: 1}}`)) {
+		t.Error("capacity, tags and policies take a look-up")
 	}
 }

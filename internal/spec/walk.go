@@ -91,3 +91,13 @@ func fingerprint(m proto.Message) string {
 	b, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m)
 	return string(b)
 }
+
+// ShallowCopy returns a message that shares the values of m's fields.
+func ShallowCopy[M proto.Message](m M) M {
+	to := m.ProtoReflect().New()
+	m.ProtoReflect().Range(func(fd protoreflect.FieldDescriptor, v protoreflect.Value) bool {
+		to.Set(fd, v)
+		return true
+	})
+	return to.Interface().(M)
+}

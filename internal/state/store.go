@@ -213,6 +213,17 @@ func (s *Store) Sync(ctx context.Context) error {
 	return s.await(ctx, func(m *memory) bool { return m.meta.Epoch == latest.Epoch && m.meta.Commit >= latest.Commit })
 }
 
+// CatchUp lets a replica show what the leader has acknowledged. One that is cut
+// off from the others gives up after a second, and shows what it has.
+func (s *Store) CatchUp(ctx context.Context) {
+	if s.Vouch(ctx) == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = s.Sync(ctx)
+}
+
 // await waits until the durable state meets a condition.
 func (s *Store) await(ctx context.Context, met func(*memory) bool) error {
 	for {

@@ -38,7 +38,7 @@ func TestEdges(t *testing.T) {
 		restore := s.BackUp()
 		fleet := s.Reach().Groups[0].Id
 		restore()
-		s.Daemon.Service.ReportStrays(s.T.Context())
+		s.Daemon.Inventory.ReportStrays(s.T.Context())
 		s.WantRefusal(s.TryApply(nil, s.Request()), spotdv1.ErrorReason_ERROR_REASON_INVALID, fleet)
 	})
 	simulate(t, "a plan for an expired request ends nothing", func(s *scenario.Scenario) {

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/daemon/identity"
 	"github.com/spotd-project/spotd/internal/daemon/listen"
 	"github.com/spotd-project/spotd/internal/ec2sim"
-	"github.com/spotd-project/spotd/internal/service"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/state/etcdkv"
 )
@@ -39,7 +39,7 @@ type Config struct {
 	Region       string
 	PollInterval time.Duration
 	EventsQueue  string
-	Ceilings     service.Ceilings
+	Ceilings     admission.Ceilings
 
 	MetricsListen string
 	LogLevel      slog.Level
@@ -80,8 +80,8 @@ func New() *Config {
 	f.StringVar(&c.Region, "region", "", "the `REGION` of requests that name none (default: from the AWS configuration)")
 	f.DurationVar(&c.PollInterval, "poll-interval", 15*time.Second, "how often to read EC2 for requests that are at rest")
 	f.Var(one(&c.EventsQueue, parseQueue), "events-queue", "hear of interruptions at once from the SQS queue at `URL`")
-	f.Int32Var(&c.Ceilings.PerRequest, "max-capacity", service.DefaultCeilings.PerRequest, "refuse to grow a request past `N` instances")
-	f.Int32Var(&c.Ceilings.Total, "max-total-capacity", service.DefaultCeilings.Total, "refuse to grow all requests together past `N` instances")
+	f.Int32Var(&c.Ceilings.PerRequest, "max-capacity", admission.DefaultCeilings.PerRequest, "refuse to grow a request past `N` instances")
+	f.Int32Var(&c.Ceilings.Total, "max-total-capacity", admission.DefaultCeilings.Total, "refuse to grow all requests together past `N` instances")
 
 	f.StringVar(&c.MetricsListen, "metrics-listen", "", "serve Prometheus metrics at http://`HOST:PORT`/metrics")
 	f.Var(one(&c.LogLevel, parseLevel), "log-level", "log at `LEVEL` and above: debug, info, warn or error")

@@ -21,9 +21,12 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/cloud/aws"
+	"github.com/spotd-project/spotd/internal/cloud/aws/inspect"
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/engine"
+	"github.com/spotd-project/spotd/internal/inventory"
 	"github.com/spotd-project/spotd/internal/service"
 	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/state"
@@ -38,7 +41,7 @@ const queueURL = "http://sandbox.invalid/" + ec2sim.AccountID + "/" + ec2sim.Eve
 type Options struct {
 	Sim      *ec2sim.Sim
 	State    state.Options
-	Ceilings service.Ceilings
+	Ceilings admission.Ceilings
 	// PollInterval defaults to 15 seconds.
 	PollInterval time.Duration
 	// Logger defaults to one that discards.
@@ -57,12 +60,13 @@ type Options struct {
 // Options are replaced by each Start, and its clients end with Stop.
 type Daemon struct {
 	spotdv1.SpotRequestServiceClient
-	Conn    *grpc.ClientConn
-	Server  *grpc.Server
-	Service *service.Service
-	Store   *state.Store
-	Cloud   *aws.Account
-	Sim     *ec2sim.Sim
+	Conn      *grpc.ClientConn
+	Server    *grpc.Server
+	Service   *service.Service
+	Inventory *inventory.Inventory
+	Store     *state.Store
+	Cloud     *aws.Account
+	Sim       *ec2sim.Sim
 	// Options may be changed between Stop and Start.
 	Options Options
 
@@ -99,7 +103,15 @@ func (d *Daemon) Start() {
 	d.must(err)
 	d.must(d.Store.BindAccount(ctx, ec2sim.AccountID))
 	e := engine.New(d.Store, d.Cloud, engine.Options{PollInterval: cmp.Or(opts.PollInterval, 15*time.Second), Logger: logger})
-	d.Service = service.New(service.Options{Store: d.Store, Cloud: d.Cloud, Engine: e, Logger: logger, Ceilings: opts.Ceilings})
+	d.Inventory = &inventory.Inventory{Store: d.Store, Account: d.Cloud, Inspector: inspect.New(d.Cloud), Log: logger}
+	admitter := &admission.Admitter{
+		Store: d.Store, Account: d.Cloud, Inventory: d.Inventory, Log: logger, Ceilings: opts.Ceilings,
+		Catalog: func(region string) admission.Catalog { return d.Cloud.Client(region) },
+	}
+	d.Service = service.New(service.Options{
+		Store: d.Store, Admitter: admitter, Inventory: d.Inventory, Log: logger, Region: d.Cloud.DefaultRegion(),
+		Live: func(name string) service.Live { return service.Live(e.Live(name)) },
+	})
 	d.Server = d.Service.NewServer(identify)
 
 	listener := bufconn.Listen(1 << 20)

@@ -1,4 +1,4 @@
-package service
+package admission
 
 import (
 	"bytes"
@@ -9,11 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
-// A mutation is the input of a call that its request_id makes safe to repeat.
-type mutation interface {
+// An input is that of a call which its request_id makes safe to repeat.
+type input interface {
 	proto.Message
 	GetRequestId() string
 }
@@ -36,9 +37,9 @@ func (tx *txn) put(r *state.Record, events ...*spotdv1.Event) {
 }
 
 // transact runs change in a transaction, and logs the changes that it commits.
-func (s *Service) transact(ctx context.Context, change func(*txn) error) error {
-	tx := &txn{actor: callerOf(ctx).Name}
-	err := s.store.Update(ctx, func(inner *state.Tx) error {
+func (a *Admitter) transact(ctx context.Context, actor string, change func(*txn) error) error {
+	tx := &txn{actor: actor}
+	err := a.Store.Update(ctx, func(inner *state.Tx) error {
 		tx.Tx = inner
 		return change(tx)
 	})
@@ -47,39 +48,39 @@ func (s *Service) transact(ctx context.Context, change func(*txn) error) error {
 	}
 	for _, event := range tx.events {
 		if event.GetRequest() != nil {
-			s.log.LogAttrs(ctx, slog.LevelInfo, event.Message, slog.String("request", event.Name), slog.String("actor", event.Actor))
+			a.Log.LogAttrs(ctx, slog.LevelInfo, event.Message, slog.String("request", event.Name), slog.String("actor", event.Actor))
 		}
 	}
 	return nil
 }
 
-// admit refuses a mutation that cannot succeed here, before any work is spent on it.
-func (s *Service) admit(ctx context.Context, in mutation) error {
+// checkWritable refuses a call that cannot succeed here, before any work is spent on it.
+func (a *Admitter) checkWritable(ctx context.Context, in input) error {
 	if n := len(in.GetRequestId()); n > MaxRequestID {
-		return invalidf("request_id", "is %d bytes long, and the limit is %d; use a shorter one, such as a UUID", n, MaxRequestID)
+		return refusal.Invalidf("request_id", "is %d bytes long, and the limit is %d; use a shorter one, such as a UUID", n, MaxRequestID)
 	}
-	return s.store.Vouch(ctx)
+	return a.Store.Vouch(ctx)
 }
 
-// once is transact for a mutation. Change fills in outcome, which is saved as
+// once is transact for a call that may be repeated. Change fills in outcome, which is saved as
 // the receipt if anything was written. A repeat gets it back, and change does not run.
-func (s *Service) once(ctx context.Context, in mutation, outcome proto.Message, change func(*txn) error) error {
-	if err := s.admit(ctx, in); err != nil {
+func (a *Admitter) once(ctx context.Context, actor string, in input, outcome proto.Message, change func(*txn) error) error {
+	if err := a.checkWritable(ctx, in); err != nil {
 		return err
 	}
 	id := in.GetRequestId()
 	if id == "" {
-		return s.transact(ctx, change)
+		return a.transact(ctx, actor, change)
 	}
 	call, err := fingerprint(in)
 	if err != nil {
 		return err
 	}
-	return s.transact(ctx, func(tx *txn) error {
+	return a.transact(ctx, actor, func(tx *txn) error {
 		if receipt, repeated := tx.Receipt(id); repeated {
 			saved, same := bytes.CutPrefix(receipt, call)
 			if !same {
-				return invalidf("request_id", "%q was used for a different call within the last hour; give each call its own", id)
+				return refusal.Invalidf("request_id", "%q was used for a different call within the last hour; give each call its own", id)
 			}
 			return proto.Unmarshal(saved, outcome)
 		}
@@ -108,20 +109,17 @@ func fingerprint(messages ...proto.Message) ([]byte, error) {
 	return digest.Sum(nil)[:16], nil
 }
 
-// stub is the little that a receipt keeps of a request.
-func stub(r *state.Record) *spotdv1.SpotRequest {
+// summaryOf is the little that a receipt keeps of a request.
+func summaryOf(r *state.Record) *spotdv1.SpotRequest {
 	request := r.Desired.Request
 	return &spotdv1.SpotRequest{Name: request.Name, Uid: request.Uid, Generation: request.Generation, DeleteTime: request.DeleteTime}
 }
 
-// reply returns the request as a mutation left it. On a repeat, left is nil,
-// and the stub has to do if the request has changed since.
-func (s *Service) reply(ctx context.Context, left *state.Record, stub *spotdv1.SpotRequest) *spotdv1.SpotRequest {
-	if left == nil {
-		stub.Etag = state.Etag(stub.Uid, stub.Generation)
-		if left = s.store.Get(stub.Name); left == nil || left.Desired.Request.Etag != stub.Etag {
-			return stub
-		}
+// recall returns the result of a repeated call from its receipt.
+func (a *Admitter) recall(summary *spotdv1.SpotRequest) Result {
+	summary.Etag = state.Etag(summary.Uid, summary.Generation)
+	if r := a.Store.Get(summary.Name); r != nil && r.Desired.Request.Etag == summary.Etag {
+		return Result{Record: r}
 	}
-	return s.show(ctx, left)
+	return Result{Summary: summary}
 }

@@ -1,7 +1,8 @@
-package service
+package admission
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -25,7 +27,7 @@ type maskPath struct {
 
 // parseMask reads an update's paths. With none, it takes those that are set in values.
 func parseMask(paths []string, values *spotdv1.SpotRequest) (mask, error) {
-	if err := withinLimit("update_mask.paths", len(paths), MaxMaskPaths); err != nil {
+	if err := refusal.CheckLength("update_mask.paths", len(paths), MaxMaskPaths); err != nil {
 		return nil, err
 	}
 	if len(paths) == 0 {
@@ -42,7 +44,7 @@ func parseMask(paths []string, values *spotdv1.SpotRequest) (mask, error) {
 		}
 		m = append(m, path)
 	}
-	return m, refuseFaults(invalid, faults)
+	return m, refusal.ForFaults(refusal.Invalid, faults...)
 }
 
 func parseMaskPath(text string) (maskPath, error) {
@@ -140,18 +142,16 @@ func (m mask) setsCapacity() bool {
 	return slices.ContainsFunc(m, func(p maskPath) bool { return p.text == "spec.capacity" || p.text == "spec.on_demand_capacity" })
 }
 
-// pins returns what of resolved stays pinned in s, the spec with the mask applied.
-func (m mask) pins(s *spotdv1.Spec, resolved *statepb.Resolved) *statepb.Resolved {
-	pins := &statepb.Resolved{ImageAliases: map[string]string{}}
+// pins returns last, less the aliases that the mask covers in s, the spec with the mask applied.
+func (m mask) pins(s *spotdv1.Spec, last *statepb.Revision) *statepb.Revision {
+	kept := &statepb.Resolved{ImageAliases: maps.Clone(last.Resolved.ImageAliases)}
 	if !m.touches("spec.launch_template") {
-		pins.Blueprints = resolved.Blueprints
+		kept.Blueprints = last.Resolved.Blueprints
 	}
-	for alias, id := range resolved.ImageAliases {
+	maps.DeleteFunc(kept.ImageAliases, func(alias, _ string) bool {
 		inPools := slices.ContainsFunc(s.GetPools(), func(p *spotdv1.Pool) bool { return strings.TrimSpace(p.Launch.GetImage()) == alias })
 		onTop := strings.TrimSpace(s.GetLaunch().GetImage()) == alias
-		if covered := onTop && m.touches("spec.launch.image") || inPools && m.touches("spec.pools"); !covered {
-			pins.ImageAliases[alias] = id
-		}
-	}
-	return pins
+		return onTop && m.touches("spec.launch.image") || inPools && m.touches("spec.pools")
+	})
+	return &statepb.Revision{Spec: last.Spec, Resolved: kept}
 }

@@ -1,4 +1,4 @@
-package service
+package admission
 
 import (
 	"context"
@@ -12,20 +12,18 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
-	"github.com/spotd-project/spotd/internal/cloud/aws"
 	"github.com/spotd-project/spotd/internal/reconcile"
+	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
 const (
-	// sideReadTimeout bounds a read of EC2 that a call can do without.
-	sideReadTimeout = 5 * time.Second
+	// optionalReadTimeout bounds a read of EC2 that a call can do without.
+	optionalReadTimeout = 5 * time.Second
 	// maxConcurrentReads bounds the regions, or the adoptions, that one call reads at a time.
 	// Adoptions that are read together share their calls.
 	maxConcurrentReads = 100
-	// driftReads is how many reads in a row must show doubtful drift for a plan to report it.
-	driftReads = 4
 )
 
 // concurrently calls do for each item, and returns the first error once all have ended.
@@ -34,11 +32,7 @@ func concurrently[T any](items []T, do func(T) error) error {
 	group.SetLimit(maxConcurrentReads)
 	for _, item := range items {
 		group.Go(func() (err error) {
-			defer func() {
-				if cause := recover(); cause != nil {
-					err = panicked(cause)
-				}
-			}()
+			defer refusal.Recover(&err)
 			return do(item)
 		})
 	}
@@ -46,7 +40,7 @@ func concurrently[T any](items []T, do func(T) error) error {
 }
 
 // eachRegion calls do for the valid edits of each region that wanted picks.
-func (b *batch) eachRegion(wanted func(*edit) bool, do func(region *aws.Region, edits []*edit) error) error {
+func (b *batch) eachRegion(wanted func(*edit) bool, do func(region string, edits []*edit) error) error {
 	byRegion := map[string][]*edit{}
 	for _, e := range b.edits {
 		if len(e.faults) == 0 && wanted(e) {
@@ -54,7 +48,7 @@ func (b *batch) eachRegion(wanted func(*edit) bool, do func(region *aws.Region, 
 		}
 	}
 	return concurrently(slices.Collect(maps.Keys(byRegion)), func(name string) error {
-		if err := do(b.cloud.Client(name), byRegion[name]); err != nil {
+		if err := do(name, byRegion[name]); err != nil {
 			return fmt.Errorf("cannot read AWS in %s, so nothing was changed: %w", name, err)
 		}
 		return nil
@@ -63,9 +57,9 @@ func (b *batch) eachRegion(wanted func(*edit) bool, do func(region *aws.Region, 
 
 // resolve checks against EC2 the edits that need it, with one look-up for each region.
 func (b *batch) resolve(ctx context.Context) error {
-	return b.eachRegion(func(e *edit) bool { return e.resolved == nil }, func(region *aws.Region, edits []*edit) error {
+	return b.eachRegion(func(e *edit) bool { return e.resolved == nil }, func(region string, edits []*edit) error {
 		adoptions := slices.DeleteFunc(slices.Clone(edits), func(e *edit) bool { return e.adoption == nil })
-		if err := concurrently(adoptions, func(e *edit) error { return e.inspect(ctx, b.inspector) }); err != nil {
+		if err := concurrently(adoptions, func(e *edit) error { return e.inspect(ctx, b.Inventory.Inspector) }); err != nil {
 			return err
 		}
 		edits = slices.DeleteFunc(edits, func(e *edit) bool { return len(e.faults) > 0 })
@@ -75,7 +69,7 @@ func (b *batch) resolve(ctx context.Context) error {
 				specs = append(specs, e.adoption.spec)
 			}
 		}
-		catalog, err := region.Lookup(ctx, spec.NeedsOf(specs...))
+		catalog, err := b.Catalog(region).Lookup(ctx, spec.NeedsOf(specs...))
 		if err != nil {
 			return err
 		}
@@ -93,17 +87,26 @@ func (b *batch) resolve(ctx context.Context) error {
 }
 
 // observe reads afresh the stored requests that wanted picks, with one read for each region.
+// New drift may be only a stale view of spotd's own writes, so it must show in several reads in a row.
 func (b *batch) observe(ctx context.Context, wanted func(*state.Record) bool) error {
-	return b.eachRegion(func(e *edit) bool { return e.stored != nil && wanted(e.stored) }, func(region *aws.Region, edits []*edit) (err error) {
+	const driftReads = 4
+	doubtsDrift := func(e *edit) bool {
+		if e.observed == nil || !reconcile.RecentlyWritten(e.stored, b.now) {
+			return false
+		}
+		_, drift := reconcile.Refresh(b.Store.ID(), e.stored, e.observed, b.now)
+		return len(drift) > len(storedDrift(e.stored))
+	}
+	return b.eachRegion(func(e *edit) bool { return e.stored != nil && wanted(e.stored) }, func(region string, edits []*edit) (err error) {
 		for reads := 1; len(edits) > 0 && err == nil; reads++ {
-			err = read(ctx, region, edits)
-			edits = slices.DeleteFunc(edits, func(e *edit) bool { return reads == driftReads || !b.doubtsDrift(e) })
+			err = read(ctx, b.Account.Region(region), edits)
+			edits = slices.DeleteFunc(edits, func(e *edit) bool { return reads == driftReads || !doubtsDrift(e) })
 		}
 		return err
 	})
 }
 
-func read(ctx context.Context, region *aws.Region, edits []*edit) (err error) {
+func read(ctx context.Context, region cloud.Reader, edits []*edit) (err error) {
 	queries, now := make([]cloud.Query, len(edits)), time.Now()
 	for i, e := range edits {
 		queries[i] = reconcile.Query(e.stored, true, now)
@@ -118,37 +121,13 @@ func read(ctx context.Context, region *aws.Region, edits []*edit) (err error) {
 	return err
 }
 
-// doubtsDrift reports whether a read shows new drift that may be only a stale view of spotd's own writes.
-func (b *batch) doubtsDrift(e *edit) bool {
-	if e.observed == nil || !reconcile.RecentlyWritten(e.stored, b.now) {
-		return false
-	}
-	_, drift := reconcile.Refresh(b.owner, e.stored, e.observed, b.now)
-	return len(drift) > len(storedDrift(e.stored))
-}
-
-// readIfDisksKept reads a request whose disks are meant to last. It returns nil
-// for any other, and if EC2 does not answer.
-func (s *Service) readIfDisksKept(ctx context.Context, r *state.Record) *cloud.Observation {
-	if r == nil || !keepsDisks(r) {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, sideReadTimeout)
-	defer cancel()
-	observed := s.cloud.Region(specOf(r).GetRegion()).Read(ctx, []cloud.Query{reconcile.Query(r, false, time.Now())})[0]
-	if observed.Err != nil {
-		return nil
-	}
-	return &observed
-}
-
 // readPrices finds the Spot prices for the edits that change something, where EC2 tells them.
 func (b *batch) readPrices(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, sideReadTimeout)
+	ctx, cancel := context.WithTimeout(ctx, optionalReadTimeout)
 	defer cancel()
 	var mu sync.Mutex
 	b.prices = map[string]map[cloud.PoolKey]float64{}
-	_ = b.eachRegion(func(e *edit) bool { return e.stored == nil || b.revise(e, e.stored) != e.stored }, func(region *aws.Region, edits []*edit) error {
+	_ = b.eachRegion(func(e *edit) bool { return e.stored == nil || b.revise(e, e.stored) != e.stored }, func(region string, edits []*edit) error {
 		var types []string
 		for _, e := range edits {
 			for _, pool := range e.resolved.Pools {
@@ -157,10 +136,10 @@ func (b *batch) readPrices(ctx context.Context) {
 				}
 			}
 		}
-		prices, err := region.SpotPrices(ctx, sortedSet(types))
+		prices, err := b.Account.Region(region).SpotPrices(ctx, sortedSet(types))
 		mu.Lock()
 		defer mu.Unlock()
-		b.prices[edits[0].region()] = prices
+		b.prices[region] = prices
 		return err
 	})
 }

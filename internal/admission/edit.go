@@ -1,9 +1,8 @@
-package service
+package admission
 
 import (
 	"cmp"
 	"maps"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -14,33 +13,34 @@ import (
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
-// A wish is what a call asks of one request.
-type wish struct {
+// A mutation is what a call asks of one request.
+type mutation struct {
 	// prefix leads from the call's input to the request, as in "spot_requests[2].".
 	prefix string
 	name   string
-	// propose is pure. Stored is nil if there is no such request.
+	// propose has no effects. Stored is nil if there is no such request.
 	propose func(stored *state.Record) (proposal, error)
 }
 
-// A proposal is what a wish makes of a stored request.
+// A proposal is what a mutation makes of a stored request.
 type proposal struct {
 	request *spotdv1.SpotRequest
-	// pins has the aliases that are not resolved again.
-	pins         *statepb.Resolved
+	// pins is the revision whose aliases keep their meaning, as far as the request still has them. It may be nil.
+	pins         *statepb.Revision
 	setsCapacity bool
 	newRevision  bool
 	// message is that of the event, in place of one that lists the changes.
 	message string
 }
 
-// An edit is a wish on its way from the input to the store.
+// An edit is a mutation on its way from the input to the store.
 type edit struct {
-	wish
+	mutation
 
 	// From draft. The request is canonical by then, with its region and capacity.
 	proposal
 	stored *state.Record
+	// pinned is the request's spec with the aliases of pins written out.
 	pinned *spotdv1.Spec
 	faults spec.Faults
 
@@ -49,48 +49,53 @@ type edit struct {
 	adoption *adoption
 	observed *cloud.Observation
 
-	verdict
+	// From evaluate. After is the stored record itself if nothing changes.
+	after  *state.Record
+	events []*spotdv1.Event
+	plan   *spotdv1.Plan
 }
 
 func (e *edit) region() string { return e.request.Spec.GetRegion() }
 
-// draft works out the request that a wish asks for, with all that can be known without AWS.
-func draft(w wish, stored *state.Record, defaultRegion string, now time.Time) (*edit, error) {
-	p, err := w.propose(stored)
+// draft works out the request that a mutation asks for, with all that can be known without AWS.
+func (b *batch) draft(m mutation, stored *state.Record) (*edit, error) {
+	p, err := m.propose(stored)
 	if err = cmp.Or(err, checkNotDeleting(stored)); err != nil {
 		return nil, err
 	}
-	e := &edit{wish: w, proposal: p, stored: stored}
+	e := &edit{mutation: m, proposal: p, stored: stored}
 	given, previous := p.request, specOf(stored)
 	e.request = &spotdv1.SpotRequest{Name: given.Name, Labels: given.Labels, Adopt: sortedSet(given.Adopt)}
 	e.request.ProtoReflect().SetUnknown(given.ProtoReflect().GetUnknown())
 	if stored == nil && len(given.Adopt) > 0 {
 		e.adoption = &adoption{keepsCapacity: given.Spec != nil && given.Spec.Capacity == nil}
 	}
-	e.request.Spec = complete(given.Spec, previous, defaultRegion)
-
-	e.faults = spec.Validate(e.request, previous, now)
-	if len(e.faults) > 0 {
+	e.request.Spec = complete(given.Spec, previous, b.Account.DefaultRegion())
+	if e.faults = spec.Validate(e.request, previous, b.now); len(e.faults) > 0 {
 		return e, nil
 	}
 
 	if previous.GetLifetime() == spotdv1.Lifetime_LIFETIME_ONE_TIME {
-		e.pins = latest(stored).Resolved
+		e.pins = latest(stored)
 	}
-	e.pinned = spec.Pinned(e.request.Spec, e.pins)
-	if stored != nil && !e.newRevision && resolveAlike(e.pinned, spec.Pinned(previous, latest(stored).Resolved)) {
+	pins := &statepb.Resolved{ImageAliases: e.pins.GetResolved().GetImageAliases()}
+	if proto.Equal(e.request.Spec.LaunchTemplate, e.pins.GetSpec().GetLaunchTemplate()) {
+		pins.Blueprints = e.pins.GetResolved().GetBlueprints()
+	}
+	e.pinned = spec.Pinned(e.request.Spec, pins)
+	if stored != nil && !e.newRevision && spec.ResolveAlike(e.pinned, spec.Pinned(previous, latest(stored).Resolved)) {
 		e.setResolved(latest(stored).Resolved)
 	}
 	return e, nil
 }
 
-// redraft is draft for the same wish on a newer record. Mostly only its progress
-// is newer, and only an undo or a retry looks at that.
-func (e *edit) redraft(current *state.Record, defaultRegion string, now time.Time) (*edit, error) {
+// redraft is draft for the same mutation on a newer record. Mostly only its
+// progress is newer, and only an undo or a retry looks at that.
+func (b *batch) redraft(e *edit, current *state.Record) (*edit, error) {
 	if e.stored == nil || current == nil || current.Desired != e.stored.Desired || e.newRevision {
-		return draft(e.wish, current, defaultRegion, now)
+		return b.draft(e.mutation, current)
 	}
-	return &edit{wish: e.wish, proposal: e.proposal, stored: current, pinned: e.pinned, resolved: e.resolved}, nil
+	return &edit{mutation: e.mutation, proposal: e.proposal, stored: current, pinned: e.pinned, resolved: e.resolved}, nil
 }
 
 // complete returns a spec in canonical form, with its region and capacity. If
@@ -111,26 +116,16 @@ func complete(given, previous *spotdv1.Spec, defaultRegion string) *spotdv1.Spec
 	return s
 }
 
-// resolveAlike reports whether two specs differ in nothing that [spec.Resolve] reads.
-func resolveAlike(a, b *spotdv1.Spec) bool {
-	if a == b {
-		return true
-	}
-	a = shallowCopy(a)
-	a.Capacity, a.OnDemandCapacity, a.Tags, a.VolumeTags = b.Capacity, b.OnDemandCapacity, b.Tags, b.VolumeTags
-	a.Rollout, a.Drain, a.Fallback, a.OnDrift = b.Rollout, b.Drain, b.Fallback, b.OnDrift
-	return proto.Equal(a, b)
-}
-
 // setResolved takes the pools of the pinned spec, and notes the aliases that were pinned in it.
 func (e *edit) setResolved(resolved *statepb.Resolved) {
 	e.resolved = resolved
-	if len(e.pins.GetImageAliases())+len(resolved.ImageAliases) == 0 {
+	kept := e.pins.GetResolved().GetImageAliases()
+	if len(kept)+len(resolved.ImageAliases) == 0 {
 		return
 	}
 	aliases := map[string]string{}
 	for _, image := range spec.NeedsOf(e.request.Spec).Images {
-		if id := cmp.Or(e.pins.GetImageAliases()[image], resolved.ImageAliases[image]); id != "" {
+		if id := cmp.Or(kept[image], resolved.ImageAliases[image]); id != "" {
 			aliases[image] = id
 		}
 	}

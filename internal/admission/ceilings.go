@@ -1,19 +1,20 @@
-package service
+package admission
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"math"
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
 // Ceilings bound the instances that requests may ask for, to stop a mistyped
 // number. They refuse only a rise, so a request above them can still be changed.
+// One that is 0 takes its default.
 type Ceilings struct {
 	PerRequest, Total int32
 }
@@ -21,18 +22,19 @@ type Ceilings struct {
 // DefaultCeilings are those of a daemon that sets none.
 var DefaultCeilings = Ceilings{PerRequest: 1000, Total: 10_000}
 
-// tallyLifetime is shorter than any other replica's term as leader.
-const tallyLifetime = time.Second
+// countLifetime is shorter than any other replica's term as leader.
+const countLifetime = time.Second
 
-// A tally spares most rises a count of all requests. It adds rises and ignores
-// falls, so it errs high, and nothing is refused without a new count. The
-// service's own is used only inside transactions, which run one at a time.
-type tally struct {
+// An instanceCount spares most rises a count of all requests. It adds rises and
+// ignores falls, so it errs high, and nothing is refused without a new count. The
+// Admitter's own is used only inside transactions, which run one at a time.
+type instanceCount struct {
 	atMost  int64
 	counted time.Time
 }
 
-func (c Ceilings) check(edits []*edit, records iter.Seq[*state.Record], t *tally) error {
+func (c Ceilings) check(edits []*edit, records iter.Seq[*state.Record], t *instanceCount) error {
+	c = Ceilings{cmp.Or(c.PerRequest, DefaultCeilings.PerRequest), cmp.Or(c.Total, DefaultCeilings.Total)}
 	var faults spec.Faults
 	var rise int64
 	for _, e := range edits {
@@ -41,21 +43,21 @@ func (c Ceilings) check(edits []*edit, records iter.Seq[*state.Record], t *tally
 		}
 		before, after := mostInstances(e.stored), mostInstances(e.after)
 		if rise += after - before; after > before && after > int64(c.PerRequest) {
-			faults = append(faults, e.located(spec.Fault{Path: "spec.capacity", Message: fmt.Sprintf(
-				"%s could run %d instances, and the ceiling for one request is %d; ask for less, or raise the daemon's max_capacity", e.name, after, c.PerRequest)})...)
+			faults = append(faults, e.located(spec.Faultf("spec.capacity",
+				"%s could run %d instances, and the ceiling for one request is %d; ask for less, or raise the daemon's max_capacity", e.name, after, c.PerRequest))...)
 		}
 	}
 	if len(faults) > 0 || rise <= 0 {
-		return refuseFaults(overLimit, faults)
+		return refusal.ForFaults(refusal.Limit, faults...)
 	}
-	if t.atMost+rise > int64(c.Total) || time.Since(t.counted) > tallyLifetime {
-		*t = tally{counted: time.Now()}
+	if t.atMost+rise > int64(c.Total) || time.Since(t.counted) > countLifetime {
+		*t = instanceCount{counted: time.Now()}
 		for r := range records {
 			t.atMost += mostInstances(r)
 		}
 	}
 	if t.atMost+rise > int64(c.Total) {
-		return refusef(overLimit, "all requests together could run %d instances, and the ceiling is %d; ask for less, or raise the daemon's max_total_capacity", t.atMost+rise, c.Total)
+		return refusal.Newf(refusal.Limit, "all requests together could run %d instances, and the ceiling is %d; ask for less, or raise the daemon's max_total_capacity", t.atMost+rise, c.Total)
 	}
 	t.atMost += rise
 	return nil

@@ -1,0 +1,58 @@
+// Package admission drafts, resolves, checks and commits users' changes.
+//
+// Callers can rely on this:
+//
+//   - A change commits together with its events and its receipt, or not at all.
+//     One that changes nothing writes nothing. None writes to EC2.
+//   - Every change of a spec takes one path: draft (edit.go), look up (lookup.go),
+//     evaluate (evaluate.go) and commit (batch.go). Plan stops short of the last.
+//   - An error that is the caller's fault is a [*refusal.Error].
+//
+// Only stored.go reads a record's progress.
+package admission
+
+import (
+	"context"
+	"log/slog"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/inventory"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/state"
+)
+
+// The stated limits of a change.
+const (
+	MaxApplyRequests = 2000 // in one Apply or Plan
+	MaxRequestID     = 128  // bytes
+	MaxMaskPaths     = 1000 // in one update_mask
+)
+
+// A Catalog looks up what specs name in one region.
+type Catalog interface {
+	Lookup(ctx context.Context, needs spec.Needs) (*spec.Catalog, error)
+}
+
+// An Admitter takes changes for one store. Its methods take the API's inputs, and
+// the name of the actor that events give as the cause. It is safe for concurrent use.
+type Admitter struct {
+	Store     *state.Store
+	Account   cloud.Account
+	Catalog   func(region string) Catalog
+	Inventory *inventory.Inventory
+	Log       *slog.Logger
+	Ceilings  Ceilings
+
+	total instanceCount
+}
+
+// A Result is what a change made of one request.
+type Result struct {
+	// Record is as the change left it. It is nil if the call is a repeat, and the request has changed since.
+	Record *state.Record
+	// Summary is the little that a receipt keeps, which stands in for a nil Record.
+	Summary *spotdv1.SpotRequest
+	// Plan is set only by Apply.
+	Plan *spotdv1.Plan
+}

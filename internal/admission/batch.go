@@ -1,0 +1,244 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"iter"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/refusal"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/state"
+)
+
+// maxAttempts bounds how often a call starts again because others changed its requests.
+const maxAttempts = 5
+
+var errOvertaken = refusal.Newf(refusal.StaleEtag, "other calls keep changing the same requests; try again")
+
+// A batch is the mutations of one call, which are made together or not at all.
+type batch struct {
+	*Admitter
+	actor     string
+	mutations []mutation
+	consent   diskConsent
+	takeOver  bool
+	planEtag  string
+	// wantsPlans asks for a whole plan of each edit.
+	wantsPlans bool
+
+	now    time.Time
+	edits  []*edit
+	prices map[string]map[cloud.PoolKey]float64 // by region
+}
+
+// prepare drafts and resolves every edit, and fails with all of their faults.
+func (b *batch) prepare(ctx context.Context) error {
+	b.now, b.edits = time.Now(), nil
+	first := make(map[string]int, len(b.mutations))
+	for i, m := range b.mutations {
+		e, err := b.draft(m, b.Store.Get(m.name))
+		if err != nil {
+			return err
+		}
+		if j, repeated := first[m.name]; !repeated {
+			first[m.name] = i
+		} else if m.name != "" {
+			e.faults = append(e.faults, spec.Faultf("name", "%.80q is given twice, first in spot_requests[%d]; rename or remove one", m.name, j))
+		}
+		b.edits = append(b.edits, e)
+	}
+	err := cmp.Or(b.checkOrphans(ctx), b.resolve(ctx))
+	return cmp.Or(b.faults(), err)
+}
+
+func (b *batch) faults() error {
+	var faults spec.Faults
+	for _, e := range b.edits {
+		faults = append(faults, e.located(e.faults...)...)
+	}
+	return refusal.ForFaults(refusal.Invalid, faults...)
+}
+
+func (b *batch) evaluateAll() {
+	b.now = time.Now()
+	for _, e := range b.edits {
+		b.evaluate(e)
+	}
+}
+
+// plan does all that commit would, from a fresh read, but for writing.
+func (b *batch) plan(ctx context.Context) (*spotdv1.PlanResponse, error) {
+	b.Store.CatchUp(ctx)
+	if err := b.prepare(ctx); err != nil {
+		return nil, err
+	}
+	reads := []func() error{
+		func() error { return b.observe(ctx, func(*state.Record) bool { return true }) },
+		func() error { b.readPrices(ctx); return nil },
+	}
+	if err := concurrently(reads, func(read func() error) error { return read() }); err != nil {
+		return nil, err
+	}
+	b.evaluateAll()
+	records, _ := b.Store.Snapshot()
+	if err := b.check(slices.Values(records), &instanceCount{}); err != nil {
+		return nil, err
+	}
+	etag, err := b.etag()
+	response := &spotdv1.PlanResponse{Etag: etag}
+	for _, e := range b.edits {
+		response.Plans = append(response.Plans, e.plan)
+	}
+	return response, err
+}
+
+// check makes the checks that depend on the other requests.
+func (b *batch) check(records iter.Seq[*state.Record], total *instanceCount) error {
+	if err := cmp.Or(b.checkOwners(records), b.faults()); err != nil {
+		return err
+	}
+	return b.Ceilings.check(b.edits, records, total)
+}
+
+// etag covers the input, the stored generations, whether each changes, the
+// instances that lose their disks, and what every alias stands for.
+func (b *batch) etag() (string, error) {
+	var parts []proto.Message
+	for _, e := range b.edits {
+		if parts = append(parts, e.request, e.resolved); e.stored != nil {
+			// The same input does nothing at first, and revives a request once others have cancelled it.
+			discarded := &spotdv1.Impact{DiscardedInstances: sortedSet(e.plan.Impact.GetDiscardedInstances())}
+			parts = append(parts, summaryOf(e.stored), &spotdv1.Plan{Action: e.plan.Action, Impact: discarded})
+		} else if e.adoption != nil {
+			parts = append(parts, e.adoption.spec)
+		}
+	}
+	sum, err := fingerprint(parts...)
+	return hex.EncodeToString(sum), err
+}
+
+func (b *batch) commitOne(ctx context.Context, in input, m mutation) (Result, error) {
+	b.mutations = []mutation{m}
+	results, err := b.commit(ctx, in)
+	if err != nil {
+		return Result{}, err
+	}
+	return results[0], nil
+}
+
+// commit makes the mutations in one transaction.
+func (b *batch) commit(ctx context.Context, in input) ([]Result, error) {
+	if err := b.checkWritable(ctx, in); err != nil {
+		return nil, err
+	}
+	for range maxAttempts {
+		if results, err := b.attempt(ctx, in); !errors.Is(err, errOvertaken) {
+			return results, err
+		}
+	}
+	return nil, errOvertaken
+}
+
+// attempt does its work before the transaction, where it holds up nobody.
+func (b *batch) attempt(ctx context.Context, in input) ([]Result, error) {
+	refused := b.prepare(ctx)
+	if refused == nil {
+		if b.wantsPlans {
+			// Whether disks are at risk turns on what runs now. Without an answer, the record has to do.
+			readCtx, cancel := context.WithTimeout(ctx, optionalReadTimeout)
+			_ = b.observe(readCtx, mayLoseDisks)
+			cancel()
+		}
+		b.evaluateAll()
+	}
+	receipt, repeated := &spotdv1.ApplyResponse{}, true
+	err := b.once(ctx, b.actor, in, receipt, func(tx *txn) error {
+		// A refusal waits until here, since a repeat must get its first answer.
+		if repeated = false; refused != nil {
+			return refused
+		}
+		return b.write(tx, receipt)
+	})
+	if err != nil {
+		return nil, err
+	}
+	results := make([]Result, len(receipt.Results))
+	for i, saved := range receipt.Results {
+		if repeated {
+			results[i] = b.recall(saved.SpotRequest)
+		} else {
+			results[i].Record = b.edits[i].after
+		}
+		results[i].Plan = saved.Plan
+	}
+	return results, nil
+}
+
+func (b *batch) write(tx *txn, receipt *spotdv1.ApplyResponse) (err error) {
+	var losing []string
+	for i, e := range b.edits {
+		if current := tx.Get(e.name); current != e.stored {
+			if b.edits[i], err = b.rebase(e, current); err != nil {
+				return err
+			}
+		}
+		if losesDisks(b.edits[i].plan.Impact) {
+			losing = append(losing, e.name)
+		}
+	}
+	if b.planEtag != "" {
+		if etag, err := b.etag(); err != nil || etag != b.planEtag {
+			return cmp.Or(err, refusal.Newf(refusal.StaleEtag, "the input, a request, an alias or the disks at stake have changed since the plan was made; plan again"))
+		}
+	}
+	if err := cmp.Or(b.check(tx.All(), &b.total), b.consent.check("this change to", losing...)); err != nil {
+		return err
+	}
+	// From here on, the caller has consented to every loss of disks that the plans show.
+	for _, e := range b.edits {
+		if e.after != e.stored {
+			tx.put(e.after, e.events...)
+		}
+		result := &spotdv1.ApplyResult{SpotRequest: summaryOf(e.after)}
+		if b.wantsPlans {
+			result.Plan = e.plan
+		}
+		receipt.Results = append(receipt.Results, result)
+	}
+	return nil
+}
+
+// rebase makes an edit again, on a record that changed while it was prepared.
+// It fails with errOvertaken if that takes another look-up.
+func (b *batch) rebase(old *edit, current *state.Record) (*edit, error) {
+	b.now = time.Now()
+	e, err := b.redraft(old, current)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(e.faults) > 0:
+		return nil, refusal.ForFaults(refusal.Invalid, e.located(e.faults...)...)
+	case e.resolved == nil && (e.adoption != nil || !spec.ResolveAlike(e.pinned, old.pinned)):
+		return nil, errOvertaken
+	case e.resolved == nil:
+		e.setResolved(old.resolved)
+	}
+	// A read says nothing of groups that were made after it.
+	if sameProgress(current, old.stored) {
+		e.observed = old.observed
+	}
+	b.evaluate(e)
+	return e, nil
+}
+
+func sortedSet(words []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(words)))
+}

@@ -1,0 +1,124 @@
+package admission
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/google/uuid"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/reconcile"
+	"github.com/spotd-project/spotd/internal/refusal"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/state"
+)
+
+func (b *batch) editOf(e *edit) reconcile.Edit {
+	return reconcile.Edit{
+		Labels: e.request.Labels, Spec: e.request.Spec, Resolved: e.resolved,
+		SetsCapacity: e.setsCapacity, NewRevision: e.newRevision, Actor: b.actor,
+	}
+}
+
+func (b *batch) revise(e *edit, r *state.Record) *state.Record {
+	return reconcile.Revise(r, b.editOf(e), b.now)
+}
+
+// evaluate works out the record, the events and the plan that a resolved edit comes to.
+func (b *batch) evaluate(e *edit) {
+	e.plan = &spotdv1.Plan{Name: e.name, Kind: e.request.Spec.Kind}
+	switch {
+	case e.adoption != nil:
+		b.evaluateAdoption(e)
+	case e.stored == nil:
+		b.evaluateCreation(e)
+	default:
+		b.evaluateChange(e)
+	}
+}
+
+func (b *batch) evaluateCreation(e *edit) {
+	e.after = reconcile.Create(e.name, uuid.NewString(), b.editOf(e), b.now)
+	e.events = append(e.events, changeEvent(e.after, spotdv1.EventType_EVENT_TYPE_CREATED, fmt.Sprintf("created with capacity %d", e.request.Spec.GetCapacity())))
+	if e.plan.Action = spotdv1.Action_ACTION_CREATE; b.wantsPlans {
+		e.plan.Changes, e.plan.Impact = spec.Diff(spec.Version{}, versionOf(e.after)), b.preview(e, nil, e.after)
+	}
+}
+
+func (b *batch) evaluateChange(e *edit) {
+	// The stored record alone says whether anything changes, so that Plan, which
+	// reads EC2, and Apply, which does not, agree on reviving a cancelled request.
+	e.after, e.plan.Action = b.revise(e, e.stored), spotdv1.Action_ACTION_NONE
+	if e.after != e.stored {
+		e.plan.Action, e.plan.Changes = spotdv1.Action_ACTION_UPDATE, spec.Diff(versionOf(e.stored), versionOf(e.after))
+		e.events = append(e.events, changeEvent(e.after, spotdv1.EventType_EVENT_TYPE_UPDATED, cmp.Or(e.message, summarize(e.plan.Changes))))
+	}
+	if !b.wantsPlans && !mayLoseDisks(e.stored) {
+		return
+	}
+	before := e.stored
+	if e.observed == nil {
+		e.plan.Drift = storedDrift(before)
+	} else {
+		before, e.plan.Drift = reconcile.Refresh(b.Store.ID(), before, e.observed, b.now)
+	}
+	if e.after == e.stored {
+		e.plan.Impact = b.preview(e, nil, before)
+	} else {
+		e.plan.Impact = b.preview(e, before, withDesired(before, e.after))
+	}
+}
+
+// evaluateAdoption makes a request of what EC2 has, and lays the user's spec over that.
+func (b *batch) evaluateAdoption(e *edit) {
+	a := e.adoption
+	created := reconcile.Create(e.name, uuid.NewString(), reconcile.Edit{Labels: e.request.Labels, Spec: a.spec, Resolved: a.resolved, Actor: b.actor}, b.now)
+	created.Desired.Request.Adopt = e.request.Adopt
+	adopted, events := reconcile.Adopt(b.Store.ID(), created, a.found, b.now)
+	e.after = b.revise(e, adopted)
+
+	e.events = append(e.events, changeEvent(e.after, spotdv1.EventType_EVENT_TYPE_CREATED, "created by adopting "+refusal.FirstFew(e.request.Adopt)))
+	for _, event := range events {
+		event.Generation = e.after.Desired.Request.Generation
+		e.events = append(e.events, event)
+	}
+	e.plan.Action, e.plan.Impact = spotdv1.Action_ACTION_ADOPT, b.preview(e, nil, e.after)
+	e.plan.Changes = spec.Diff(spec.Version{Spec: a.spec, Resolved: a.resolved}, versionOf(e.after))
+
+	// A fleet that is short goes on filling, whoever owns it.
+	impact, lacking := e.plan.Impact, b.preview(e, nil, adopted).AddedCapacity
+	launches := impact.AddedCapacity > lacking || e.request.Spec.GetCapacity() > a.spec.GetCapacity()
+	ends := impact.ReplacedInstances+impact.RemovedInstances > 0 || len(impact.RetiredGroups) > 0
+	if launches || ends || a.spec.Lifetime == spotdv1.Lifetime_LIFETIME_ONE_TIME {
+		e.faults = differences(e.plan.Changes)
+	}
+	if ends && len(e.faults) == 0 {
+		e.faults = spec.Faults{{Path: "adopt", Message: "spotd would end some of these instances, since they are beyond the target or outside the pools that EC2 has; end them first, or raise the target"}}
+	}
+}
+
+func (b *batch) preview(e *edit, before, after *state.Record) *spotdv1.Impact {
+	return reconcile.Preview(b.Store.ID(), before, after, b.prices[e.region()], b.now)
+}
+
+// summarize puts changes into a sentence for an event.
+func summarize(changes []*spotdv1.Change) string {
+	switch len(changes) {
+	case 0:
+		return "applied again, which overrules what others changed in EC2"
+	case 1:
+		return fmt.Sprintf("changed %s from %s to %s", changes[0].Path, valueOf(changes[0].OldValue), valueOf(changes[0].NewValue))
+	}
+	paths := make([]string, len(changes))
+	for i, change := range changes {
+		paths[i] = change.Path
+	}
+	return "changed " + refusal.FirstFew(paths)
+}
+
+func valueOf(value *string) string {
+	if value == nil {
+		return "(unset)"
+	}
+	return fmt.Sprintf("%.200s", cmp.Or(*value, `""`))
+}

@@ -1,0 +1,167 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/reconcile"
+	"github.com/spotd-project/spotd/internal/refusal"
+	"github.com/spotd-project/spotd/internal/state"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// deletions says what each deletion does, for events and errors.
+var deletions = map[statepb.Deletion]string{
+	statepb.Deletion_DELETION_TERMINATE:      "being deleted with its instances",
+	statepb.Deletion_DELETION_KEEP_INSTANCES: "being deleted, leaving its instances running",
+	statepb.Deletion_DELETION_RELEASE:        "being released, leaving its EC2 objects as they are",
+}
+
+// Delete starts to remove a request, with or without its instances.
+func (a *Admitter) Delete(ctx context.Context, actor string, in *spotdv1.DeleteSpotRequestRequest) (Result, error) {
+	how := statepb.Deletion_DELETION_TERMINATE
+	if in.KeepInstances {
+		how = statepb.Deletion_DELETION_KEEP_INSTANCES
+	}
+	return a.remove(ctx, actor, in, in.Name, how, func(r, deleting *state.Record) error {
+		switch err := checkEtag(r, in.Etag); {
+		case err != nil:
+			return err
+		case in.KeepInstances && keepsDisks(r):
+			return refusal.Newf(refusal.WrongState, "the instances of %s cannot be kept without their request: their disks are meant to last, and EC2 would terminate "+
+				"any that is stopped or interrupted; use `spotcli release %[1]s` (ReleaseSpotRequest), which leaves the request running in EC2", in.Name)
+		case !in.KeepInstances && mayLoseDisks(r) && losesDisks(reconcile.Preview(a.Store.ID(), r, deleting, nil, time.Now())):
+			return diskConsent{unnamed: in.DiscardDisks}.check("deleting", in.Name)
+		}
+		return nil
+	})
+}
+
+// Release starts to forget a request, and leaves its EC2 objects as they are.
+func (a *Admitter) Release(ctx context.Context, actor string, in *spotdv1.ReleaseSpotRequestRequest) (Result, error) {
+	return a.remove(ctx, actor, in, in.Name, statepb.Deletion_DELETION_RELEASE, func(r, _ *state.Record) error {
+		if isRollingOut(r) {
+			return refusal.Newf(refusal.WrongState, "%s is in mid-rollout, and would be left with a surge and two revisions; wait for the rollout or undo it, then release", in.Name)
+		}
+		return nil
+	})
+}
+
+// remove starts a deletion, if check does not object to it. Asking for it again only ends a pause.
+func (a *Admitter) remove(ctx context.Context, actor string, in input, name string, how statepb.Deletion, check func(r, deleting *state.Record) error) (Result, error) {
+	var r *state.Record
+	receipt := &spotdv1.SpotRequest{}
+	err := a.once(ctx, actor, in, receipt, func(tx *txn) error {
+		if r = tx.Get(name); r == nil {
+			return refusal.NoSuchRequest(name)
+		}
+		deleting := reconcile.Delete(r, how, time.Now())
+		if r.Desired.Deletion != how {
+			if err := cmp.Or(checkNotDeleting(r), check(r, deleting)); err != nil {
+				return err
+			}
+		} else if !r.Desired.Request.Paused {
+			return nil
+		}
+		r = deleting
+		tx.put(r, changeEvent(r, spotdv1.EventType_EVENT_TYPE_DELETING, deletions[how]))
+		proto.Merge(receipt, summaryOf(r))
+		return nil
+	})
+	if err == nil && r == nil {
+		return a.recall(receipt), nil
+	}
+	return Result{Record: r}, err
+}
+
+func checkNotDeleting(r *state.Record) error {
+	if !isDeleting(r) {
+		return nil
+	}
+	return refusal.Newf(refusal.WrongState, "%s is %s, which cannot be changed; wait until it is gone", r.Name(), deletions[r.Desired.Deletion])
+}
+
+func checkEtag(r *state.Record, etag string) error {
+	if request := r.Desired.Request; etag != "" && etag != request.Etag {
+		return refusal.Newf(refusal.StaleEtag, "%s has changed since the etag was read, and is at generation %d; read it again", request.Name, request.Generation)
+	}
+	return nil
+}
+
+// Pause stops spotd from changing EC2 for one request, or for all.
+func (a *Admitter) Pause(ctx context.Context, actor string, in *spotdv1.PauseRequest) (*spotdv1.PauseResponse, error) {
+	response := &spotdv1.PauseResponse{}
+	return response, a.once(ctx, actor, in, response, func(tx *txn) (err error) {
+		response.Names, err = setPaused(tx, in.Name, in.All, true)
+		return err
+	})
+}
+
+// Resume ends a pause.
+func (a *Admitter) Resume(ctx context.Context, actor string, in *spotdv1.ResumeRequest) (*spotdv1.ResumeResponse, error) {
+	response := &spotdv1.ResumeResponse{}
+	return response, a.once(ctx, actor, in, response, func(tx *txn) (err error) {
+		response.Names, err = setPaused(tx, in.Name, in.All, false)
+		return err
+	})
+}
+
+// setPaused returns the names of the requests that it changed.
+func setPaused(tx *txn, name string, all, paused bool) (changed []string, err error) {
+	records := tx.All()
+	switch r := tx.Get(name); {
+	case all == (name != ""):
+		return nil, refusal.Invalidf("name", "give either a name or all")
+	case r != nil:
+		records = slices.Values([]*state.Record{r})
+	case !all:
+		return nil, refusal.NoSuchRequest(name)
+	}
+	message := "resumed"
+	if paused {
+		message = "paused"
+	}
+	now := time.Now()
+	for r := range records {
+		if next := reconcile.SetPaused(r, paused, now); next != r {
+			tx.put(next, changeEvent(next, spotdv1.EventType_EVENT_TYPE_UPDATED, message))
+			changed = append(changed, r.Name())
+		}
+	}
+	return changed, nil
+}
+
+// Confirm records a client's word that an instance is ready, or drained.
+func (a *Admitter) Confirm(ctx context.Context, actor string, in *spotdv1.ConfirmInstanceRequest) (instance *spotdv1.Instance, err error) {
+	if in.Hook != spotdv1.Hook_HOOK_READY && in.Hook != spotdv1.Hook_HOOK_DRAIN {
+		return nil, refusal.Invalidf("hook", "must be HOOK_READY or HOOK_DRAIN")
+	}
+	if in.InstanceId == "" {
+		return nil, refusal.Invalidf("instance_id", "is required")
+	}
+	err = a.transact(ctx, actor, func(tx *txn) error {
+		r := tx.Get(in.Name)
+		if r == nil {
+			return refusal.NoSuchRequest(in.Name)
+		}
+		next, confirmed, event, err := reconcile.Confirm(r, in.InstanceId, in.Hook, time.Now())
+		if err != nil {
+			reason := refusal.WrongState
+			if errors.Is(err, reconcile.ErrNoSuchInstance) {
+				reason = refusal.NotFound
+			}
+			return refusal.Newf(reason, "cannot confirm %.80q of %s: %v", in.InstanceId, in.Name, err)
+		}
+		if instance = confirmed; event != nil {
+			tx.put(next, event)
+		}
+		return nil
+	})
+	return instance, err
+}
