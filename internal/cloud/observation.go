@@ -60,7 +60,7 @@ type InstanceRef struct {
 type Observation struct {
 	// At is a time before the first call of the read was sent.
 	At time.Time
-	// Err is set if groups or instances could not be read whole. Nothing else is then.
+	// Err is set if groups or instances could not be read whole. Only At is set beside it.
 	Err *Error
 	// Groups were read before Instances.
 	Groups map[string]*Group
@@ -133,7 +133,7 @@ type Group struct {
 	Reclaimed bool
 	Tags      map[string]string
 	// Trouble is why the group is short or has failed, if EC2 says: from a
-	// request's status, or the latest telling record in a fleet's history that
+	// request's status, or the latest record of a cause in a fleet's history that
 	// no launch has followed. It may be about settings that have changed since.
 	Trouble *Error
 	// TroubleTime is the time of that status or record.

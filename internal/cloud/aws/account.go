@@ -56,7 +56,7 @@ type Call struct {
 type Account struct {
 	config   aws.Config
 	onCall   func(Call)
-	identity *identity
+	identity *accountProvider
 
 	mu      sync.Mutex
 	regions map[string]*Region
@@ -71,7 +71,7 @@ type Region struct {
 	ssm    ssmCalls
 
 	limiter   limiter
-	known     known
+	caches    caches
 	histories histories
 	pace      pace
 }
@@ -82,10 +82,10 @@ func Connect(ctx context.Context, opts Options) (*Account, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg.Retryer = func() aws.Retryer { return aws.NopRetryer{} } // the guard retries
+	cfg.Retryer = func() aws.Retryer { return aws.NopRetryer{} } // the interceptor retries
 	cfg.Logger = logging.Nop{}                                   // it would write past slog, of nothing that errors do not say
 	a := &Account{config: cfg, onCall: opts.OnCall, regions: map[string]*Region{}}
-	a.identity = &identity{source: cfg.Credentials, sts: sts.NewFromConfig(a.guarded(cfg.Region, &limiter{}))}
+	a.identity = &accountProvider{source: cfg.Credentials, sts: sts.NewFromConfig(a.intercepted(cfg.Region, &limiter{}))}
 	a.config.Credentials = a.identity
 	return a, nil
 }
@@ -117,12 +117,12 @@ func loadConfig(ctx context.Context, opts Options) (aws.Config, error) {
 	return cfg, nil
 }
 
-// guarded returns a configuration whose calls pass through a guard.
-func (a *Account) guarded(region string, limits *limiter) aws.Config {
+// intercepted returns a configuration whose calls pass through an interceptor.
+func (a *Account) intercepted(region string, limits *limiter) aws.Config {
 	cfg := a.config.Copy()
 	cfg.Region = region
-	g := &guard{region: region, onCall: a.onCall, limiter: limits}
-	cfg.APIOptions = append([]func(*middleware.Stack) error{g.install}, cfg.APIOptions...)
+	i := &interceptor{region: region, onCall: a.onCall, limiter: limits}
+	cfg.APIOptions = append([]func(*middleware.Stack) error{i.install}, cfg.APIOptions...)
 	return cfg
 }
 
@@ -141,7 +141,7 @@ func (a *Account) Client(name string) *Region {
 	r := a.regions[name]
 	if r == nil {
 		r = &Region{name: name}
-		r.config = a.guarded(name, &r.limiter)
+		r.config = a.intercepted(name, &r.limiter)
 		r.ec2, r.elb, r.ssm = bindEC2(ec2.NewFromConfig(r.config)), elb.NewFromConfig(r.config), bindSSM(ssm.NewFromConfig(r.config))
 		a.regions[name] = r
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 )
 
@@ -40,30 +41,24 @@ func pages[In, Out any](ctx context.Context, call ec2Call[In, Out], in *In, toke
 
 // forEach runs do on all items concurrently, whichever fail, and returns the
 // worst error.
-func forEach[T any](items []T, do func(T) error) error {
+func forEach[T any](items []T, do func(T) error) (worst error) {
 	if len(items) == 1 {
 		return do(items[0])
 	}
-	var (
-		group errgroup.Group
-		mu    sync.Mutex
-		worst error
-	)
+	var group errgroup.Group
 	group.SetLimit(concurrency)
-	for _, item := range items {
-		group.Go(func() error {
-			err := do(item)
-			mu.Lock()
-			defer mu.Unlock()
-			worst = worse(worst, err)
-			return nil
-		})
+	errs := make([]error, len(items))
+	for i, item := range items {
+		group.Go(func() error { errs[i] = do(item); return nil })
 	}
-	_ = group.Wait() // errors are in worst
+	_ = group.Wait() // errors are in errs
+	for _, err := range errs {
+		worst = worse(worst, err)
+	}
 	return worst
 }
 
-func together(steps ...func() error) error {
+func concurrently(steps ...func() error) error {
 	return forEach(steps, func(step func() error) error { return step() })
 }
 
@@ -73,15 +68,16 @@ func inChunks(ids []string, size int, do func([]string) error) error {
 	return forEach(slices.Collect(slices.Chunk(conv.Distinct(ids), size)), do)
 }
 
-// forKnown is inChunks for calls that one unknown id fails as a whole. It
+// inChunksOfKnown is inChunks for calls that one unknown id fails as a whole. It
 // returns NotFound only after do has succeeded for all the others.
-func forKnown(ids []string, size int, do func([]string) error) error {
-	return inChunks(ids, size, func(chunk []string) error { return sift(chunk, do) })
+func inChunksOfKnown(ids []string, size int, do func([]string) error) error {
+	return inChunks(ids, size, func(chunk []string) error { return skipUnknown(chunk, do) })
 }
 
 var idPattern = regexp.MustCompile(`\b[a-z]+-[0-9a-z][0-9a-z-]{7,}\b`)
 
-func sift(ids []string, do func([]string) error) error {
+// skipUnknown calls do again without the ids that made it fail as NotFound, and lists those in its error.
+func skipUnknown(ids []string, do func([]string) error) error {
 	err := do(ids)
 	if !isNotFound(err) {
 		return err
@@ -102,23 +98,43 @@ func sift(ids []string, do func([]string) error) error {
 		return &missed
 	case len(ids):
 		half := len(ids) / 2
-		return worse(sift(ids[:half], do), sift(ids[half:], do))
+		return worse(skipUnknown(ids[:half], do), skipUnknown(ids[half:], do))
 	}
-	return worse(&missed, sift(rest, do))
+	return worse(&missed, skipUnknown(rest, do))
+}
+
+// writeItems is skipUnknown for a call that also reports failures of single ids inside a successful reply.
+func writeItems(ids []string, write func(ids []string) (itemErr, err error)) error {
+	var worstItem error
+	err := skipUnknown(ids, func(ids []string) error {
+		itemErr, err := write(ids)
+		worstItem = worse(worstItem, itemErr)
+		return err
+	})
+	return worse(err, worstItem)
+}
+
+// itemError is the failure of one id inside a successful reply.
+func itemError(action string, id *string, code string, message *string) *cloud.Error {
+	err := classify(action, code, aws.ToString(id)+": "+aws.ToString(message))
+	if err.Class == cloud.NotFound {
+		err.Unknown = []string{aws.ToString(id)}
+	}
+	return err
 }
 
 // collect gathers what describe finds for the ids that exist.
 func collect[V any](ids []string, size int, describe func(ids []string, found func(id string, value V)) error) (map[string]V, error) {
 	var mu sync.Mutex
 	values := map[string]V{}
-	err := forKnown(ids, size, func(ids []string) error {
+	err := inChunksOfKnown(ids, size, func(ids []string) error {
 		return describe(ids, func(id string, value V) {
 			mu.Lock()
 			defer mu.Unlock()
 			values[id] = value
 		})
 	})
-	return values, plain(ignoreNotFound(err))
+	return values, bareError(ignoreNotFound(err))
 }
 
 var escapeWildcards = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`)

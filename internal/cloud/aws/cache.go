@@ -11,9 +11,9 @@ import (
 
 // How long answers are kept.
 const (
-	briefly = 5 * time.Minute
-	daily   = 24 * time.Hour
-	forever = 100 * 365 * daily
+	shortTTL     = 5 * time.Minute
+	longTTL      = 24 * time.Hour
+	unlimitedTTL = 100 * 365 * longTTL
 )
 
 // A cache keeps what a load found, and never what it did not find. The zero
@@ -37,7 +37,7 @@ func (c *cache[V]) get(ctx context.Context, ttl time.Duration, keys []string, lo
 	missing := conv.Distinct(keys)
 	for {
 		var busy <-chan struct{}
-		if missing, busy = c.claim(missing, found); len(missing) == 0 {
+		if missing, busy = c.hitOrReserve(missing, found); len(missing) == 0 {
 			return found, nil
 		}
 		if busy == nil {
@@ -46,7 +46,7 @@ func (c *cache[V]) get(ctx context.Context, ttl time.Duration, keys []string, lo
 		select {
 		case <-busy:
 		case <-ctx.Done():
-			return found, plain(ctx.Err())
+			return found, bareError(ctx.Err())
 		}
 	}
 	var loaded map[string]V
@@ -59,9 +59,9 @@ func (c *cache[V]) get(ctx context.Context, ttl time.Duration, keys []string, lo
 	return found, err
 }
 
-// claim copies hits to found. If keys are missing, the caller must either wait
+// hitOrReserve copies hits to found. If keys are missing, the caller must either wait
 // for busy or, if that is nil, load them and call store.
-func (c *cache[V]) claim(keys []string, found map[string]V) (missing []string, busy <-chan struct{}) {
+func (c *cache[V]) hitOrReserve(keys []string, found map[string]V) (missing []string, busy <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
@@ -83,19 +83,10 @@ func (c *cache[V]) store(values map[string]V, ttl time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
-	if c.entries == nil {
-		c.entries = map[string]cached[V]{}
-	}
 	maps.DeleteFunc(c.entries, func(_ string, e cached[V]) bool { return !now.Before(e.expires) })
 	for key, value := range values {
-		c.entries[key] = cached[V]{value, now.Add(ttl)}
+		conv.Put(&c.entries, key, cached[V]{value, now.Add(ttl)})
 	}
 	close(c.loading)
 	c.loading = nil
-}
-
-func (c *cache[V]) clear() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	clear(c.entries)
 }

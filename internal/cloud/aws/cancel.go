@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
@@ -22,16 +21,12 @@ func (r *Region) Cancel(ctx context.Context, groups []cloud.GroupRef, permit clo
 	})
 }
 
-// cancelLive tells a refusal to cancel twice from a real one by the groups'
-// states: the code is the same, and a wrong guess would leak a fleet.
+// cancelLive cancels the groups that have not ended. EC2 refuses a second cancel
+// with the same code as any other, and a wrong guess would leak a fleet, so after
+// a refusal it reads their states.
 func (r *Region) cancelLive(ctx context.Context, kind spotdv1.Kind, ids []string) error {
-	var inside error
-	err := sift(ids, func(ids []string) error {
-		failures, err := r.cancel(ctx, kind, ids)
-		inside = worse(inside, failures)
-		return err
-	})
-	if err = worse(err, inside); err == nil || asError(err).Class != cloud.Busy && asError(err).Class != cloud.Refused {
+	err := writeItems(ids, func(ids []string) (itemErr, err error) { return r.cancel(ctx, kind, ids) })
+	if err == nil || asError(err).Class != cloud.Busy && asError(err).Class != cloud.Refused {
 		return err
 	}
 	groups, readErr := r.readGroups(ctx, kind, ids)
@@ -49,7 +44,7 @@ func (r *Region) cancelLive(ctx context.Context, kind spotdv1.Kind, ids []string
 }
 
 // cancel returns the worst failure inside the reply apart from that of the call.
-func (r *Region) cancel(ctx context.Context, kind spotdv1.Kind, ids []string) (inside, err error) {
+func (r *Region) cancel(ctx context.Context, kind spotdv1.Kind, ids []string) (itemErr, err error) {
 	switch kind {
 	case spotdv1.Kind_KIND_SPOT_INSTANCE:
 		_, err = r.ec2.CancelSpotInstanceRequests(ctx, &ec2.CancelSpotInstanceRequestsInput{SpotInstanceRequestIds: ids})
@@ -58,23 +53,14 @@ func (r *Region) cancel(ctx context.Context, kind spotdv1.Kind, ids []string) (i
 		out, err := r.ec2.CancelSpotFleetRequests(ctx, &ec2.CancelSpotFleetRequestsInput{SpotFleetRequestIds: ids, TerminateInstances: new(false)})
 		for _, item := range conv.OrZero(out).UnsuccessfulFleetRequests {
 			e := conv.OrZero(item.Error)
-			inside = worse(inside, itemError("CancelSpotFleetRequests", item.SpotFleetRequestId, string(e.Code), e.Message))
+			itemErr = worse(itemErr, itemError("CancelSpotFleetRequests", item.SpotFleetRequestId, string(e.Code), e.Message))
 		}
-		return inside, err
+		return itemErr, err
 	}
 	out, err := r.ec2.DeleteFleets(ctx, &ec2.DeleteFleetsInput{FleetIds: ids, TerminateInstances: new(false)})
 	for _, item := range conv.OrZero(out).UnsuccessfulFleetDeletions {
 		e := conv.OrZero(item.Error)
-		inside = worse(inside, itemError("DeleteFleets", item.FleetId, string(e.Code), e.Message))
+		itemErr = worse(itemErr, itemError("DeleteFleets", item.FleetId, string(e.Code), e.Message))
 	}
-	return inside, err
-}
-
-// itemError is the failure of one id inside a successful reply.
-func itemError(action string, id *string, code string, message *string) *cloud.Error {
-	err := classify(action, code, aws.ToString(id)+": "+aws.ToString(message))
-	if err.Class == cloud.NotFound {
-		err.Unknown = []string{aws.ToString(id)}
-	}
-	return err
+	return itemErr, err
 }

@@ -26,7 +26,7 @@ func (r *Region) Create(ctx context.Context, intent *statepb.Intent) (cloud.Crea
 		return cloud.Created{Template: ref}, withoutUserData(err, call.Template.GetBlueprint())
 	case *statepb.Intent_Fleet:
 		ids, err := r.createFleet(ctx, token, call.Fleet)
-		return cloud.Created{Groups: ids}, plain(err)
+		return cloud.Created{Groups: ids}, bareError(err)
 	case *statepb.Intent_Instances:
 		ids, err := r.requestInstances(ctx, token, call.Instances)
 		return cloud.Created{Groups: ids}, withoutUserData(err, call.Instances.GetBlueprint())
@@ -47,7 +47,7 @@ func (r *Region) createTemplate(ctx context.Context, token string, t *statepb.Cr
 		}
 		number := conv.OrZero(out.LaunchTemplateVersion).VersionNumber
 		if number == nil {
-			return nil, incomplete("CreateLaunchTemplateVersion")
+			return nil, incompleteReply("CreateLaunchTemplateVersion")
 		}
 		return &statepb.TemplateRef{Id: t.TemplateId, Version: *number}, nil
 	}
@@ -63,7 +63,7 @@ func (r *Region) createTemplate(ctx context.Context, token string, t *statepb.Cr
 	}
 	id := conv.OrZero(out.LaunchTemplate).LaunchTemplateId
 	if id == nil {
-		return nil, incomplete("CreateLaunchTemplate")
+		return nil, incompleteReply("CreateLaunchTemplate")
 	}
 	return &statepb.TemplateRef{Id: *id, Version: 1}, nil
 }
@@ -125,18 +125,18 @@ func (r *Region) requestInstances(ctx context.Context, token string, req *statep
 
 func createdIDs(action string, ids ...string) ([]string, error) {
 	if len(ids) == 0 || slices.Contains(ids, "") {
-		return nil, incomplete(action)
+		return nil, incompleteReply(action)
 	}
 	return conv.Distinct(ids), nil
 }
 
-// withoutUserData covers EC2's habit of quoting the value that it refuses.
+// withoutUserData hides user data in an error, since EC2 quotes the value that it refuses.
 func withoutUserData(err error, blueprint *statepb.Blueprint) error {
 	if encoded := encodedUserData(blueprint.GetLaunch()); err != nil && encoded != "" {
 		e := asError(err)
 		e.Message = strings.ReplaceAll(e.Message, encoded, "<user data>")
 	}
-	return plain(err)
+	return bareError(err)
 }
 
 func (r *Region) Find(ctx context.Context, intent *statepb.Intent) (cloud.Created, bool, error) {
@@ -153,14 +153,14 @@ func (r *Region) Find(ctx context.Context, intent *statepb.Intent) (cloud.Create
 	switch call := intent.GetCall().(type) {
 	case *statepb.Intent_Template:
 		ref, err := r.findTemplate(ctx, token, call.Template)
-		return cloud.Created{Template: ref}, ref != nil, plain(ignoreNotFound(err))
+		return cloud.Created{Template: ref}, ref != nil, bareError(ignoreNotFound(err))
 	case *statepb.Intent_Fleet:
 		err := r.describeFleets(ctx, fleetKind(call.Fleet), nil, keep)
-		return cloud.Created{Groups: conv.Distinct(ids)}, len(ids) > 0 && err == nil, plain(err)
+		return cloud.Created{Groups: conv.Distinct(ids)}, len(ids) > 0 && err == nil, bareError(err)
 	case *statepb.Intent_Instances:
 		err := r.describeSpotRequests(ctx, keep, filter("tag:"+cloud.TagIntent, token))
 		ids = conv.Distinct(ids)
-		return cloud.Created{Groups: ids}, len(ids) >= int(call.Instances.Count) && err == nil, plain(err)
+		return cloud.Created{Groups: ids}, len(ids) >= int(call.Instances.Count) && err == nil, bareError(err)
 	}
 	return cloud.Created{}, false, cloud.Refusef("intent %s names no call", token)
 }

@@ -23,7 +23,7 @@ const manyChecks = 5 * maxIDs
 type details struct {
 	unready                                            [][]*cloud.Instance // for each query
 	checked, targetGroups, draining, types, volumeTags []string
-	troubled                                           map[string]*group
+	needHistory                                        map[string]*group
 
 	checks    map[string]cloud.Checks
 	checksErr error
@@ -36,12 +36,13 @@ type details struct {
 	tags      map[string]map[string]string
 }
 
-// addDetails makes with counted the calls that every read would repeat.
-func (s *sweep) addDetails(ctx, counted context.Context, observations []cloud.Observation) {
+// addDetails reads the details and adds them to the observations. The calls that
+// every read repeats use the counted context, and so set the RestInterval.
+func (s *batchRead) addDetails(ctx, counted context.Context, observations []cloud.Observation) {
 	d := &details{unready: make([][]*cloud.Instance, len(observations))}
 	for i, o := range observations {
 		if o.Err == nil {
-			d.unready[i] = s.ask(d, s.queries[i], o)
+			d.unready[i] = s.addQuery(d, s.queries[i], o)
 		}
 	}
 	r := s.region
@@ -52,8 +53,8 @@ func (s *sweep) addDetails(ctx, counted context.Context, observations []cloud.Ob
 	calls.Go(func() { d.templates.run(optional(ctx), r) })
 	calls.Go(func() { d.sizes, d.sizesErr = r.instanceTypes(ctx, d.types) })
 	calls.Go(func() { d.prices, _ = r.SpotPrices(optional(ctx), d.types) })
-	calls.Go(func() { d.tags = s.volumeTags(optional(ctx), d.volumeTags) })
-	calls.Go(func() { r.readTrouble(optional(ctx), d.troubled) })
+	calls.Go(func() { d.tags, _ = describeVolumesAs(optional(ctx), r, d.volumeTags, s.interner.volumeTags) })
+	calls.Go(func() { r.readHistories(optional(ctx), d.needHistory) })
 	calls.Wait()
 	for i, o := range observations {
 		if o.Err == nil {
@@ -62,12 +63,12 @@ func (s *sweep) addDetails(ctx, counted context.Context, observations []cloud.Ob
 	}
 }
 
-// ask adds a query's wishes to d and returns its instances that are not ready.
-func (s *sweep) ask(d *details, q cloud.Query, o cloud.Observation) (unready []*cloud.Instance) {
+// addQuery adds to d what a query asks for, and returns its instances that are not ready.
+func (s *batchRead) addQuery(d *details, q cloud.Query, o cloud.Observation) (unready []*cloud.Instance) {
 	for id := range o.Groups {
 		if g := s.groups[id]; q.Trouble && g.Targets != nil {
-			if g.short || g.Ended() || g.State == cloud.GroupModifying {
-				conv.Put(&d.troubled, id, g)
+			if g.belowTarget || g.Ended() || g.State == cloud.GroupModifying {
+				conv.Put(&d.needHistory, id, g)
 			} else {
 				g.TroubleRead = true
 			}
@@ -163,14 +164,6 @@ func checksOf(s types.InstanceStatus) cloud.Checks {
 	return cloud.ChecksUnknown
 }
 
-// volumeTags returns what it could read.
-func (s *sweep) volumeTags(ctx context.Context, ids []string) map[string]map[string]string {
-	tags, _ := collect(ids, maxFilterValues, func(ids []string, found func(string, map[string]string)) error {
-		return s.region.describeVolumes(ctx, func(v types.Volume) { found(aws.ToString(v.VolumeId), s.interner.volumeTags(v.Tags)) }, filter("volume-id", ids...))
-	})
-	return tags
-}
-
 func (r *Region) describeVolumes(ctx context.Context, each func(types.Volume), filters ...types.Filter) error {
 	in := &ec2.DescribeVolumesInput{Filters: filters, MaxResults: new(int32(volumePageSize))}
 	return pages(ctx, r.ec2.DescribeVolumes, in, &in.NextToken, func(out *ec2.DescribeVolumesOutput) *string {
@@ -178,5 +171,12 @@ func (r *Region) describeVolumes(ctx context.Context, each func(types.Volume), f
 			each(v)
 		}
 		return out.NextToken
+	})
+}
+
+// describeVolumesAs returns what convert makes of each of the volumes that exist.
+func describeVolumesAs[V any](ctx context.Context, r *Region, ids []string, convert func(types.Volume) V) (map[string]V, error) {
+	return collect(ids, maxFilterValues, func(ids []string, found func(string, V)) error {
+		return r.describeVolumes(ctx, func(v types.Volume) { found(aws.ToString(v.VolumeId), convert(v)) }, filter("volume-id", ids...))
 	})
 }

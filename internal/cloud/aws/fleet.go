@@ -36,7 +36,7 @@ func (r *Region) Modify(ctx context.Context, change cloud.FleetChange) error {
 			OnDemandTargetCapacity:          change.OnDemand,
 			LaunchTemplateConfigs:           spotFleetConfigs(change.Overrides),
 		})
-		return accepted("ModifySpotFleetRequest", conv.OrZero(out).Return, err)
+		return modifyError("ModifySpotFleetRequest", conv.OrZero(out).Return, err)
 	}
 	out, err := r.ec2.ModifyFleet(ctx, &ec2.ModifyFleetInput{
 		FleetId:                         &change.ID,
@@ -44,14 +44,14 @@ func (r *Region) Modify(ctx context.Context, change cloud.FleetChange) error {
 		TargetCapacitySpecification:     conv.OrNil(types.TargetCapacitySpecificationRequest{TotalTargetCapacity: change.Total, OnDemandTargetCapacity: change.OnDemand}),
 		LaunchTemplateConfigs:           ec2FleetConfigs(change.Overrides),
 	})
-	return accepted("ModifyFleet", conv.OrZero(out).Return, err)
+	return modifyError("ModifyFleet", conv.OrZero(out).Return, err)
 }
 
-func accepted(action string, answer *bool, err error) error {
+func modifyError(action string, answer *bool, err error) error {
 	if err == nil && answer != nil && !*answer {
 		return &cloud.Error{Class: cloud.Busy, Action: action, Message: "EC2 declined the change without giving a reason"}
 	}
-	return plain(err)
+	return bareError(err)
 }
 
 // spotFleetInput holds the rules for both kinds of fleet, since an EC2 Fleet
@@ -91,7 +91,7 @@ func spotFleetInput(token string, f *statepb.CreateFleet) *ec2.RequestSpotFleetI
 	}
 	for _, o := range f.Overrides {
 		if o.Requirements != nil {
-			c.TargetCapacityUnitType = conv.Word[types.TargetCapacityUnitType](conv.Unless(shape.GetCapacityUnit(), spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS))
+			c.TargetCapacityUnitType = conv.Word[types.TargetCapacityUnitType](conv.OmitDefault(shape.GetCapacityUnit(), spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS))
 		}
 	}
 	return &ec2.RequestSpotFleetInput{SpotFleetRequestConfig: c}

@@ -23,12 +23,12 @@ type group struct {
 	*cloud.Group
 	kind        spotdv1.Kind
 	clientToken string
-	// short is set for a fleet that lacks Spot or on-demand capacity.
-	short bool
+	// belowTarget is set for a fleet that lacks Spot or on-demand capacity.
+	belowTarget bool
 	// statusTime is when a Spot Instance request got its status.
 	statusTime time.Time
-	// byName has the templates that EC2 gave without an id, and their names.
-	byName map[*statepb.TemplateRef]string
+	// templateNames has the templates that EC2 gave without an id, and their names.
+	templateNames map[*statepb.TemplateRef]string
 	// raw holds on to a whole page of the reply.
 	raw RawGroup
 }
@@ -76,20 +76,20 @@ func (r *Region) describeGroups(ctx context.Context, kind spotdv1.Kind, ids []st
 	if err != nil {
 		return nil, err
 	}
-	return groups, r.nameTemplates(ctx, groups)
+	return groups, r.resolveTemplateNames(ctx, groups)
 }
 
-// nameTemplates fills in the ids of templates that fleets know only by name.
-func (r *Region) nameTemplates(ctx context.Context, groups map[string]*group) error {
+// resolveTemplateNames fills in the ids of templates that fleets know only by name.
+func (r *Region) resolveTemplateNames(ctx context.Context, groups map[string]*group) error {
 	var names []string
 	for _, g := range groups {
-		for _, name := range g.byName {
+		for _, name := range g.templateNames {
 			names = append(names, name)
 		}
 	}
 	ids, err := r.templateIDs(ctx, names)
 	for _, g := range groups {
-		for ref, name := range g.byName {
+		for ref, name := range g.templateNames {
 			ref.Id = ids[name]
 		}
 	}
@@ -185,7 +185,7 @@ func (g *group) setCapacity(total, onDemand int32, fulfilled, fulfilledOnDemand 
 	onDemand = max(0, min(onDemand, total))
 	g.Targets = &statepb.Targets{Spot: total - onDemand, OnDemand: onDemand}
 	g.Fulfilled = conv.OrZero(fulfilled)
-	g.short = g.StatusCode == "error" ||
+	g.belowTarget = g.StatusCode == "error" ||
 		conv.OrZero(fulfilledOnDemand) < float64(onDemand) ||
 		g.Fulfilled-conv.OrZero(fulfilledOnDemand) < float64(g.Targets.Spot)
 }
@@ -194,7 +194,7 @@ func (g *group) addOverrides(template *types.FleetLaunchTemplateSpecification, f
 	t := conv.OrZero(template)
 	ref := templateVersion{aws.ToString(t.LaunchTemplateId), aws.ToString(t.Version)}.ref()
 	if ref.Id == "" {
-		conv.Put(&g.byName, ref, aws.ToString(t.LaunchTemplateName))
+		conv.Put(&g.templateNames, ref, aws.ToString(t.LaunchTemplateName))
 	}
 	if len(overrides) == 0 { // the template alone is the pool
 		overrides = make([]types.LaunchTemplateOverrides, 1)
@@ -223,8 +223,8 @@ var (
 	}
 	// reclaimedCode matches the status of a request whose instance EC2 has taken.
 	reclaimedCode = regexp.MustCompile(`^instance-(terminated|stopped|hibernated)-(no-capacity|by-price|capacity-oversubscribed|by-experiment)$`)
-	// calmCodes are parts of the status codes of requests that do as they were told.
-	calmCodes = []string{"pending-", "fulfilled", "marked-for-", "not-scheduled-yet", "-by-user", "-by-service", "-by-experiment", "schedule", "canceled"}
+	// normalCodes are parts of the status codes of requests that are not in trouble.
+	normalCodes = []string{"pending-", "fulfilled", "marked-for-", "not-scheduled-yet", "-by-user", "-by-service", "-by-experiment", "schedule", "canceled"}
 )
 
 func spotRequestGroup(s *types.SpotInstanceRequest) *group {
@@ -251,7 +251,7 @@ func spotRequestGroup(s *types.SpotInstanceRequest) *group {
 	case types.SpotInstanceStateFailed:
 		g.State = cloud.GroupFailed
 	}
-	if g.StatusCode != "" && !mentions(g.StatusCode, calmCodes...) {
+	if g.StatusCode != "" && !containsAny(g.StatusCode, normalCodes...) {
 		g.Trouble = classify("", g.StatusCode, aws.ToString(status.Message))
 	}
 	// A fault is more exact than bad-parameters, but may outlast its cause.
@@ -259,7 +259,7 @@ func spotRequestGroup(s *types.SpotInstanceRequest) *group {
 		g.Trouble = classify("", *fault.Code, aws.ToString(fault.Message))
 	}
 	if g.Trouble != nil && g.Trouble.Class == cloud.Refused && g.State == cloud.GroupActive && g.StatusCode != "bad-parameters" {
-		g.Trouble.Class = cloud.Unavailable // EC2 is still trying, for a reason that we do not know
+		g.Trouble.Class = cloud.Unavailable // EC2 is still trying, for a reason that spotd does not know
 	}
 	if g.Trouble != nil {
 		g.TroubleTime = aws.ToTime(status.UpdateTime)

@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -34,30 +35,31 @@ type histories struct {
 
 // A history sums up records that may come in any order and more than once.
 type history struct {
-	// situation and since say for how long the fleet has been as it is.
-	situation situation
-	since     time.Time
-	readAt    time.Time
-	cursor    time.Time
+	// The longer the fleet has been unchanged, the more rarely its history is read.
+	fleet          fleetSnapshot
+	unchangedSince time.Time
+	readAt         time.Time
+	// cursor is how far EC2 has written the history, which only a last page says.
+	cursor time.Time
 
 	lastLaunch time.Time
-	// EC2 follows the record of a cause with vague ones, which must not hide it.
-	telling, vague record
+	// EC2 follows the record that names a cause with vague ones, which must not hide it.
+	specific, vague historyRecord
 }
 
-type situation struct {
+type fleetSnapshot struct {
 	state          cloud.GroupState
 	spot, onDemand int32
 	fulfilled      float64
 }
 
-type record struct {
+type historyRecord struct {
 	at      time.Time
 	trouble *cloud.Error
 }
 
-// readTrouble sets the Trouble of those fleets whose history is due and can be read.
-func (r *Region) readTrouble(ctx context.Context, fleets map[string]*group) {
+// readHistories sets the Trouble of those fleets whose history is due and can be read.
+func (r *Region) readHistories(ctx context.Context, fleets map[string]*group) {
 	// The buckets may not last for all, so those that have waited longest get them.
 	room := map[spotdv1.Kind]float64{
 		spotdv1.Kind_KIND_EC2_FLEET:  r.limiter.bucket("DescribeFleetHistory").Tokens(),
@@ -92,17 +94,17 @@ func (hs *histories) due(fleets map[string]*group) (due []*group) {
 	now := time.Now()
 	for id, g := range fleets {
 		h, known := hs.fleets[id]
-		if s := (situation{g.State, g.Targets.Spot, g.Targets.OnDemand, g.Fulfilled}); !known || s != h.situation {
-			h.situation, h.since = s, now
+		if s := (fleetSnapshot{g.State, g.Targets.Spot, g.Targets.OnDemand, g.Fulfilled}); !known || s != h.fleet {
+			h.fleet, h.unchangedSince = s, now
 			conv.Put(&hs.fleets, id, h)
 		}
-		if now.Sub(h.readAt) >= min(max(now.Sub(h.since)/4, minHistoryInterval), maxHistoryInterval) {
+		if now.Sub(h.readAt) >= min(max(now.Sub(h.unchangedSince)/4, minHistoryInterval), maxHistoryInterval) {
 			due = append(due, g)
 		}
 	}
 	if len(due) > 0 {
 		maps.DeleteFunc(hs.fleets, func(id string, h history) bool {
-			return fleets[id] == nil && now.Sub(h.readAt) > historyIdle && now.Sub(h.since) > historyIdle
+			return fleets[id] == nil && now.Sub(h.readAt) > historyIdle && now.Sub(h.unchangedSince) > historyIdle
 		})
 	}
 	slices.SortFunc(due, func(a, b *group) int { return hs.fleets[a.ID].readAt.Compare(hs.fleets[b.ID].readAt) })
@@ -127,18 +129,13 @@ func (r *Region) describeHistory(ctx context.Context, g *group, h *history) erro
 		start = resume
 	}
 	start = start.Truncate(time.Second)
-	advance := func(to *time.Time) {
-		if to != nil { // only the last page has it
-			h.cursor = *to
-		}
-	}
 	if g.kind == spotdv1.Kind_KIND_SPOT_FLEET {
 		in := &ec2.DescribeSpotFleetRequestHistoryInput{SpotFleetRequestId: &g.ID, StartTime: &start}
 		return pages(ctx, r.ec2.DescribeSpotFleetRequestHistory, in, &in.NextToken, func(out *ec2.DescribeSpotFleetRequestHistoryOutput) *string {
 			for _, rec := range out.HistoryRecords {
 				h.add(aws.ToTime(rec.Timestamp), string(rec.EventType), conv.OrZero(rec.EventInformation))
 			}
-			advance(out.LastEvaluatedTime)
+			h.cursor = cmp.Or(aws.ToTime(out.LastEvaluatedTime), h.cursor)
 			return out.NextToken
 		})
 	}
@@ -147,7 +144,7 @@ func (r *Region) describeHistory(ctx context.Context, g *group, h *history) erro
 		for _, rec := range out.HistoryRecords {
 			h.add(aws.ToTime(rec.Timestamp), string(rec.EventType), conv.OrZero(rec.EventInformation))
 		}
-		advance(out.LastEvaluatedTime)
+		h.cursor = cmp.Or(aws.ToTime(out.LastEvaluatedTime), h.cursor)
 		return out.NextToken
 	})
 }
@@ -159,29 +156,29 @@ func (h *history) add(at time.Time, eventType string, event types.EventInformati
 			h.lastLaunch = at
 		}
 	case subtype == "registerWithLoadBalancersFailed": // it keeps nothing from launching
-	case mentions(eventType, "error", "information"):
+	case containsAny(eventType, "error", "information"):
 		trouble := classify("", subtype, aws.ToString(event.EventDescription))
 		// In an error reply the same words would be about a bad value, so classify does not know them.
-		if mentions(subtype+" "+trouble.Message, "total price", "totalprice", "total spot price", "total hourly", "maximum amount", "budget") {
+		if containsAny(subtype+" "+trouble.Message, "total price", "totalprice", "total spot price", "total hourly", "maximum amount", "budget") {
 			trouble.Class = cloud.PriceCap
 		}
-		latest := &h.telling
+		latest := &h.specific
 		if trouble.Class == cloud.Unavailable && isVague(subtype) {
 			latest = &h.vague
 		}
 		if !at.Before(latest.at) {
-			*latest = record{at, trouble}
+			*latest = historyRecord{at, trouble}
 		}
 	}
 }
 
-// cause lets a record stand beside a launch of the same time: a fleet that is
-// partly filled logs both at once.
-func (h *history) cause() record {
-	for _, rec := range []record{h.telling, h.vague} {
+// cause returns the latest failure that no launch has followed. One at the very
+// time of a launch counts, because a fleet that is partly filled logs both at once.
+func (h *history) cause() historyRecord {
+	for _, rec := range []historyRecord{h.specific, h.vague} {
 		if rec.trouble != nil && !rec.at.Before(h.lastLaunch) {
 			return rec
 		}
 	}
-	return record{}
+	return historyRecord{}
 }

@@ -44,8 +44,8 @@ type interner struct {
 	templates map[templateVersion]*statepb.TemplateRef
 }
 
-// shared returns the value that was first made for key.
-func shared[K comparable, V any](values *map[K]V, key K, build func() V) V {
+// getOrCreate returns the value that was first made for key.
+func getOrCreate[K comparable, V any](values *map[K]V, key K, build func() V) V {
 	value, ok := (*values)[key]
 	if !ok {
 		value = build()
@@ -86,9 +86,9 @@ func (n *interner) instance(in *types.Instance) *cloud.Instance {
 		out.MetadataTokens = spotdv1.MetadataTokens_METADATA_TOKENS_REQUIRED
 	}
 	groups := groupIDs(in.SecurityGroups)
-	out.SecurityGroups = shared(&n.groupSets, strings.Join(groups, ","), func() []string { return groups })
+	out.SecurityGroups = getOrCreate(&n.groupSets, strings.Join(groups, ","), func() []string { return groups })
 	if t := (templateVersion{tagValue(in.Tags, tagTemplateID), tagValue(in.Tags, tagTemplateVersion)}); t.id != "" {
-		out.Template = shared(&n.templates, t, t.ref)
+		out.Template = getOrCreate(&n.templates, t, t.ref)
 	}
 	if in.RootDeviceType != types.DeviceTypeInstanceStore {
 		out.RootDevice = n.text(conv.OrZero(in.RootDeviceName))
@@ -101,14 +101,14 @@ func (n *interner) instance(in *types.Instance) *cloud.Instance {
 	return out
 }
 
-func (n *interner) volumeTags(tags []types.Tag) map[string]string {
+func (n *interner) volumeTags(v types.Volume) map[string]string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.tagSet(tags)
+	return n.tagSet(v.Tags)
 }
 
 func (n *interner) text(s string) string {
-	return shared(&n.texts, s, func() string { return s })
+	return getOrCreate(&n.texts, s, func() string { return s })
 }
 
 func (n *interner) tagSet(tags []types.Tag) map[string]string {
@@ -119,7 +119,7 @@ func (n *interner) tagSet(tags []types.Tag) map[string]string {
 		}
 	}
 	slices.Sort(pairs)
-	return shared(&n.tagSets, strings.Join(pairs, "\x00"), func() map[string]string { return TagMap(tags) })
+	return getOrCreate(&n.tagSets, strings.Join(pairs, "\x00"), func() map[string]string { return TagMap(tags) })
 }
 
 func groupIDs(groups []types.GroupIdentifier) []string {

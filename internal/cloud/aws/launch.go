@@ -146,3 +146,14 @@ func blockDevice(device string, v *spotdv1.Volume) types.BlockDeviceMapping {
 		DeleteOnTermination: new(v.DeleteOnTermination == nil || *v.DeleteOnTermination),
 	}}
 }
+
+// switchWord returns EC2's word for a setting that is on, off or unset.
+func switchWord[Word ~string](on *bool) Word {
+	switch {
+	case on == nil:
+		return ""
+	case *on:
+		return "enabled"
+	}
+	return "disabled"
+}

@@ -27,8 +27,8 @@ const (
 	pollShare = 0.25
 	// followShare is the part of a bucket that reads of changing requests may use.
 	followShare = 0.5
-	// probeRest is how long after a throttle an action keeps to its bucket.
-	probeRest = 10 * time.Minute
+	// probePause is how long after a throttle an action keeps to its bucket.
+	probePause = 10 * time.Minute
 
 	// terminatedInstances is the bucket that takes a token for each instance.
 	terminatedInstances = "TerminateInstances/instance"
@@ -62,17 +62,17 @@ func quotaOf(action string) quota {
 	return quota{50, 5}
 }
 
-// isHistory reports whether an action costs a call for each fleet. These never
-// wait for their bucket, which alone keeps them to polling's share.
+// isHistory reports whether an action costs a call for each fleet. These are
+// skipped when their bucket is empty, and it refills only at polling's share of the rate.
 func isHistory(action string) bool {
 	return action == "DescribeFleetHistory" || action == "DescribeSpotFleetRequestHistory"
 }
 
 // A limiter has a token bucket for each action. The zero value is ready for use.
 type limiter struct {
-	mu        sync.Mutex
-	buckets   map[string]*bucket
-	restUntil map[string]time.Time
+	mu          sync.Mutex
+	buckets     map[string]*bucket
+	pausedUntil map[string]time.Time
 }
 
 // A bucket is spotd's copy of one of EC2's. The account's own may have been
@@ -88,7 +88,7 @@ type bucket struct {
 func (l *limiter) bucket(action string) *bucket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return shared(&l.buckets, action, func() *bucket {
+	return getOrCreate(&l.buckets, action, func() *bucket {
 		q, share := quotaOf(action), refillShare
 		if isHistory(action) {
 			share = pollShare
@@ -101,20 +101,20 @@ func (l *limiter) bucket(action string) *bucket {
 	})
 }
 
-// admit waits until a call may be sent, or says why it may not. It gives up at
+// acquire waits until a call may be sent, or says why it may not. It gives up at
 // until, unless that is zero. Once the call has been sent and any throttle noted,
 // the caller must call done.
-func (l *limiter) admit(ctx context.Context, action string, params any, until time.Time) (done func(), _ *cloud.Error) {
+func (l *limiter) acquire(ctx context.Context, action string, params any, until time.Time) (done func(), _ *cloud.Error) {
 	b := l.bucket(action)
 	switch {
-	case isOptional(ctx) && l.resting(action), isHistory(action) && !b.Allow():
+	case isOptional(ctx) && l.isPaused(action), isHistory(action) && !b.Allow():
 		return nil, &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeSkipped, Message: "left for a later read"}
 	case isHistory(action):
 		return func() {}, nil
 	}
-	price := map[*bucket]int{b: 1}
+	cost := map[*bucket]int{b: 1}
 	if in, ok := params.(*ec2.TerminateInstancesInput); ok {
-		price[l.bucket(terminatedInstances)] = len(in.InstanceIds)
+		cost[l.bucket(terminatedInstances)] = len(in.InstanceIds)
 	}
 	waiting := ctx
 	if !until.IsZero() {
@@ -122,7 +122,7 @@ func (l *limiter) admit(ctx context.Context, action string, params any, until ti
 		waiting, cancel = context.WithDeadline(ctx, until)
 		defer cancel()
 	}
-	switch done = b.await(waiting, price, !isRead(action)); {
+	switch done = b.await(waiting, cost, !isRead(action)); {
 	case done != nil:
 		return done, nil
 	case ctx.Err() == nil:
@@ -131,8 +131,8 @@ func (l *limiter) admit(ctx context.Context, action string, params any, until ti
 	return nil, &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeCanceled, Message: "the call was given up while it waited for its turn"}
 }
 
-// await waits in line until the price is paid or the call is the probe. It returns nil if ctx ends first.
-func (b *bucket) await(ctx context.Context, price map[*bucket]int, isWrite bool) (done func()) {
+// await waits in line until the call has its tokens or may go as the probe. It returns nil if ctx ends first.
+func (b *bucket) await(ctx context.Context, cost map[*bucket]int, isWrite bool) (done func()) {
 	select {
 	case b.first <- struct{}{}:
 		defer func() { <-b.first }()
@@ -140,7 +140,7 @@ func (b *bucket) await(ctx context.Context, price map[*bucket]int, isWrite bool)
 		return nil
 	}
 	for ctx.Err() == nil {
-		wait := pay(price)
+		wait := takeTokens(cost)
 		if wait == 0 {
 			return func() {}
 		}
@@ -161,14 +161,14 @@ func (b *bucket) await(ctx context.Context, price map[*bucket]int, isWrite bool)
 	return nil
 }
 
-// pay takes the tokens if every bucket has them, or else says how long that will be.
-func pay(price map[*bucket]int) (wait time.Duration) {
+// takeTokens takes the tokens if every bucket has them, or else says how long that will be.
+func takeTokens(cost map[*bucket]int) (wait time.Duration) {
 	now := time.Now()
-	for b, tokens := range price {
+	for b, tokens := range cost {
 		wait = max(wait, seconds((float64(min(tokens, b.Burst()))-b.TokensAt(now))/float64(b.Limit())))
 	}
 	if wait == 0 {
-		for b, tokens := range price {
+		for b, tokens := range cost {
 			b.ReserveN(now, min(tokens, b.Burst()))
 		}
 	}
@@ -179,7 +179,7 @@ func seconds(n float64) time.Duration { return time.Duration(n * float64(time.Se
 
 func (b *bucket) mayProbe() bool {
 	at := b.throttled.Load()
-	return at == nil || time.Since(*at) >= probeRest
+	return at == nil || time.Since(*at) >= probePause
 }
 
 // noteThrottle stops probes, and takes the bucket just below empty, so that it is behind EC2's again.
@@ -189,15 +189,15 @@ func (l *limiter) noteThrottle(action string) {
 	b.ReserveN(now, min(max(0, int(b.TokensAt(now)+1)), b.Burst()))
 }
 
-// restOptional keeps an action that hangs from slowing every read.
-func (l *limiter) restOptional(action string) {
+// pauseOptional skips optional calls of an action for a while, so that one that hangs does not slow every read.
+func (l *limiter) pauseOptional(action string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	conv.Put(&l.restUntil, action, time.Now().Add(optionalRest))
+	conv.Put(&l.pausedUntil, action, time.Now().Add(optionalPause))
 }
 
-func (l *limiter) resting(action string) bool {
+func (l *limiter) isPaused(action string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return time.Now().Before(l.restUntil[action])
+	return time.Now().Before(l.pausedUntil[action])
 }

@@ -26,12 +26,12 @@ const (
 	maxTargetGroups = 20
 )
 
-// known has a region's caches.
-type known struct {
+// caches are those of one region.
+type caches struct {
 	images                       cache[types.Image]
 	subnets                      cache[spec.Subnet]
-	zones                        cache[map[string]bool] // by region
-	defaultVPC                   cache[string]          // by region
+	zones                        cache[map[string]bool]
+	defaultVPC                   cache[string] // by region
 	securityGroups, targetGroups cache[string]
 	keyNames, placementGroups    cache[bool]
 	snapshots                    cache[int32]
@@ -49,7 +49,7 @@ func (r *Region) Lookup(ctx context.Context, needs spec.Needs) (*spec.Catalog, e
 	c := &spec.Catalog{}
 	var err error
 	if c.Templates, err = r.templates(ctx, needs.Templates); err != nil {
-		return nil, plain(err)
+		return nil, bareError(err)
 	}
 	for _, t := range c.Templates {
 		needs.Images = append(slices.Clip(needs.Images), t.Image)
@@ -58,7 +58,7 @@ func (r *Region) Lookup(ctx context.Context, needs spec.Needs) (*spec.Catalog, e
 		needs.PlacementGroups = append(slices.Clip(needs.PlacementGroups), t.PlacementGroup)
 		needs.SecurityGroups = slices.Concat(needs.SecurityGroups, t.SecurityGroups)
 	}
-	err = together(
+	err = concurrently(
 		func() (err error) { c.Images, err = r.catalogImages(ctx, needs.Images); return },
 		func() (err error) { c.InstanceTypes, err = r.catalogTypes(ctx, needs.InstanceTypes); return },
 		func() (err error) { c.Subnets, err = r.subnets(ctx, needs.Subnets); return },
@@ -71,7 +71,7 @@ func (r *Region) Lookup(ctx context.Context, needs spec.Needs) (*spec.Catalog, e
 		func() (err error) { c.TargetGroups, err = r.targetGroups(ctx, needs.TargetGroups); return },
 	)
 	if err != nil {
-		return nil, plain(err)
+		return nil, bareError(err)
 	}
 	return c, nil
 }
@@ -98,11 +98,11 @@ func (r *Region) templates(ctx context.Context, names []spec.TemplateName) (map[
 			return map[string]spec.Template{key: catalogTemplate(v)}, err
 		}
 		// Only an id and a number always mean the same version.
-		store := &r.known.templates
+		store := &r.caches.templates
 		if name.ID == "" || name.Version == "" || strings.HasPrefix(name.Version, "$") {
 			store = new(cache[spec.Template])
 		}
-		found, err := store.get(ctx, briefly, []string{key}, load)
+		found, err := store.get(ctx, shortTTL, []string{key}, load)
 		if t, ok := found[key]; ok {
 			mu.Lock()
 			defer mu.Unlock()
@@ -180,7 +180,7 @@ func (r *Region) catalogImages(ctx context.Context, names []string) (map[string]
 
 // RawImages describes images, from a cache.
 func (r *Region) RawImages(ctx context.Context, ids []string) (map[string]types.Image, error) {
-	return lookup(ctx, &r.known.images, briefly, ids, func(ids []string, found func(string, types.Image)) error {
+	return lookup(ctx, &r.caches.images, shortTTL, ids, func(ids []string, found func(string, types.Image)) error {
 		in := &ec2.DescribeImagesInput{ImageIds: ids}
 		return pages(ctx, r.ec2.DescribeImages, in, &in.NextToken, func(out *ec2.DescribeImagesOutput) *string {
 			for _, image := range out.Images {
@@ -208,7 +208,7 @@ func (r *Region) catalogTypes(ctx context.Context, names []string) (map[string]s
 		infos map[string]types.InstanceTypeInfo
 		zones map[string][]string
 	)
-	err := together(
+	err := concurrently(
 		func() (err error) { infos, err = r.instanceTypes(ctx, names); return },
 		func() (err error) { zones, err = r.offerings(ctx, names); return },
 	)
@@ -230,7 +230,7 @@ func sizeOf(info types.InstanceTypeInfo) (vcpus int32, memoryMiB int64) {
 }
 
 func (r *Region) instanceTypes(ctx context.Context, names []string) (map[string]types.InstanceTypeInfo, error) {
-	return lookup(ctx, &r.known.instanceTypes, daily, names, func(names []string, found func(string, types.InstanceTypeInfo)) error {
+	return lookup(ctx, &r.caches.instanceTypes, longTTL, names, func(names []string, found func(string, types.InstanceTypeInfo)) error {
 		in := &ec2.DescribeInstanceTypesInput{InstanceTypes: conv.Retype[types.InstanceType](names)}
 		return pages(ctx, r.ec2.DescribeInstanceTypes, in, &in.NextToken, func(out *ec2.DescribeInstanceTypesOutput) *string {
 			for _, info := range out.InstanceTypes {
@@ -242,7 +242,7 @@ func (r *Region) instanceTypes(ctx context.Context, names []string) (map[string]
 }
 
 func (r *Region) offerings(ctx context.Context, names []string) (map[string][]string, error) {
-	return lookup(ctx, &r.known.offerings, briefly, names, func(names []string, found func(string, []string)) error {
+	return lookup(ctx, &r.caches.offerings, shortTTL, names, func(names []string, found func(string, []string)) error {
 		zones := map[string][]string{}
 		in := &ec2.DescribeInstanceTypeOfferingsInput{LocationType: types.LocationTypeAvailabilityZone, Filters: []types.Filter{filter("instance-type", names...)}}
 		return pages(ctx, r.ec2.DescribeInstanceTypeOfferings, in, &in.NextToken, func(out *ec2.DescribeInstanceTypeOfferingsOutput) *string {
@@ -257,7 +257,7 @@ func (r *Region) offerings(ctx context.Context, names []string) (map[string][]st
 }
 
 func (r *Region) subnets(ctx context.Context, ids []string) (map[string]spec.Subnet, error) {
-	return lookup(ctx, &r.known.subnets, briefly, ids, func(ids []string, found func(string, spec.Subnet)) error {
+	return lookup(ctx, &r.caches.subnets, shortTTL, ids, func(ids []string, found func(string, spec.Subnet)) error {
 		in := &ec2.DescribeSubnetsInput{SubnetIds: ids}
 		return pages(ctx, r.ec2.DescribeSubnets, in, &in.NextToken, func(out *ec2.DescribeSubnetsOutput) *string {
 			for _, s := range out.Subnets {
@@ -268,30 +268,23 @@ func (r *Region) subnets(ctx context.Context, ids []string) (map[string]spec.Sub
 	})
 }
 
-// zones returns all of the region's, read afresh unless it knows the wanted ones.
+// zones returns all of the region's. The list is cached under the name of the
+// region and of each zone in it, so asking for any other zone reads it afresh.
 func (r *Region) zones(ctx context.Context, wanted []string) (map[string]bool, error) {
-	fresh := false
-	for {
-		found, err := lookup(ctx, &r.known.zones, daily, []string{r.name}, func(_ []string, found func(string, map[string]bool)) error {
-			out, err := r.ec2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{})
-			zones := map[string]bool{}
-			for _, z := range conv.OrZero(out).AvailabilityZones {
-				zones[aws.ToString(z.ZoneName)] = true
-			}
-			found(r.name, zones)
-			fresh = true
-			return err
-		})
-		zones := found[r.name]
-		if err != nil || fresh || !slices.ContainsFunc(wanted, func(zone string) bool { return !zones[zone] }) {
-			return zones, err
+	found, err := r.caches.zones.get(ctx, longTTL, append(slices.Clip(wanted), r.name), func([]string) (map[string]map[string]bool, error) {
+		out, err := r.ec2.DescribeAvailabilityZones(ctx, &ec2.DescribeAvailabilityZonesInput{})
+		zones := map[string]bool{}
+		lists := map[string]map[string]bool{r.name: zones}
+		for _, z := range conv.OrZero(out).AvailabilityZones {
+			zones[aws.ToString(z.ZoneName)], lists[aws.ToString(z.ZoneName)] = true, zones
 		}
-		r.known.zones.clear()
-	}
+		return lists, err
+	})
+	return found[r.name], err
 }
 
 func (r *Region) defaultVPC(ctx context.Context) (string, error) {
-	found, err := lookup(ctx, &r.known.defaultVPC, briefly, []string{r.name}, func(_ []string, found func(string, string)) error {
+	found, err := lookup(ctx, &r.caches.defaultVPC, shortTTL, []string{r.name}, func(_ []string, found func(string, string)) error {
 		in := &ec2.DescribeVpcsInput{Filters: []types.Filter{filter("is-default", "true")}}
 		return pages(ctx, r.ec2.DescribeVpcs, in, &in.NextToken, func(out *ec2.DescribeVpcsOutput) *string {
 			for _, vpc := range out.Vpcs {
@@ -304,7 +297,7 @@ func (r *Region) defaultVPC(ctx context.Context) (string, error) {
 }
 
 func (r *Region) securityGroups(ctx context.Context, ids []string) (map[string]string, error) {
-	return lookup(ctx, &r.known.securityGroups, briefly, ids, func(ids []string, found func(string, string)) error {
+	return lookup(ctx, &r.caches.securityGroups, shortTTL, ids, func(ids []string, found func(string, string)) error {
 		in := &ec2.DescribeSecurityGroupsInput{GroupIds: ids}
 		return pages(ctx, r.ec2.DescribeSecurityGroups, in, &in.NextToken, func(out *ec2.DescribeSecurityGroupsOutput) *string {
 			for _, g := range out.SecurityGroups {
@@ -316,7 +309,7 @@ func (r *Region) securityGroups(ctx context.Context, ids []string) (map[string]s
 }
 
 func (r *Region) keyNames(ctx context.Context, names []string) (map[string]bool, error) {
-	return lookup(ctx, &r.known.keyNames, briefly, names, func(names []string, found func(string, bool)) error {
+	return lookup(ctx, &r.caches.keyNames, shortTTL, names, func(names []string, found func(string, bool)) error {
 		out, err := r.ec2.DescribeKeyPairs(ctx, &ec2.DescribeKeyPairsInput{KeyNames: names})
 		for _, key := range conv.OrZero(out).KeyPairs {
 			found(aws.ToString(key.KeyName), true)
@@ -326,7 +319,7 @@ func (r *Region) keyNames(ctx context.Context, names []string) (map[string]bool,
 }
 
 func (r *Region) placementGroups(ctx context.Context, names []string) (map[string]bool, error) {
-	return lookup(ctx, &r.known.placementGroups, briefly, names, func(names []string, found func(string, bool)) error {
+	return lookup(ctx, &r.caches.placementGroups, shortTTL, names, func(names []string, found func(string, bool)) error {
 		out, err := r.ec2.DescribePlacementGroups(ctx, &ec2.DescribePlacementGroupsInput{GroupNames: names})
 		for _, g := range conv.OrZero(out).PlacementGroups {
 			found(aws.ToString(g.GroupName), true)
@@ -336,7 +329,7 @@ func (r *Region) placementGroups(ctx context.Context, names []string) (map[strin
 }
 
 func (r *Region) snapshots(ctx context.Context, ids []string) (map[string]int32, error) {
-	return lookup(ctx, &r.known.snapshots, briefly, ids, func(ids []string, found func(string, int32)) error {
+	return lookup(ctx, &r.caches.snapshots, shortTTL, ids, func(ids []string, found func(string, int32)) error {
 		in := &ec2.DescribeSnapshotsInput{SnapshotIds: ids}
 		return pages(ctx, r.ec2.DescribeSnapshots, in, &in.NextToken, func(out *ec2.DescribeSnapshotsOutput) *string {
 			for _, s := range out.Snapshots {
@@ -348,7 +341,7 @@ func (r *Region) snapshots(ctx context.Context, ids []string) (map[string]int32,
 }
 
 func (r *Region) targetGroups(ctx context.Context, arns []string) (map[string]string, error) {
-	return r.known.targetGroups.get(ctx, briefly, arns, func(missing []string) (map[string]string, error) {
+	return r.caches.targetGroups.get(ctx, shortTTL, arns, func(missing []string) (map[string]string, error) {
 		return collect(missing, maxTargetGroups, func(arns []string, found func(string, string)) error {
 			out, err := r.elb.DescribeTargetGroups(ctx, &elb.DescribeTargetGroupsInput{TargetGroupArns: arns})
 			if e := asError(err); e != nil && e.Code == "ValidationError" { // ELB's word for a malformed ARN

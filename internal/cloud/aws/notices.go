@@ -54,7 +54,7 @@ func (a *Account) Notices(ctx context.Context, queueURL string, deliver func(con
 		if err := q.poll(ctx); err == nil {
 			backoff = minQueueBackoff
 		} else if ctx.Err() == nil {
-			slog.WarnContext(ctx, "cannot use the events queue; polling still sees interruptions", "queue", queueURL, "error", plain(err))
+			slog.WarnContext(ctx, "cannot use the events queue; polling still sees interruptions", "queue", queueURL, "error", bareError(err))
 			sleep(ctx, jitter(backoff))
 			backoff = min(2*backoff, maxQueueBackoff)
 		}
@@ -76,7 +76,7 @@ func (q *queue) poll(ctx context.Context) error {
 	}
 	q.deliveries.Go(func() error {
 		if err := q.handle(ctx, out.Messages); err != nil && ctx.Err() == nil {
-			slog.WarnContext(ctx, "cannot delete from the events queue, so its messages will come again", "queue", q.url, "error", plain(err))
+			slog.WarnContext(ctx, "cannot delete from the events queue, so its messages will come again", "queue", q.url, "error", bareError(err))
 		}
 		return nil
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 )
 
-// paceMemory is the least time for which a large read sets the pace.
+// paceMemory is the least time for which a large read sets the RestInterval.
 const paceMemory = 5 * time.Minute
 
 func (r *Region) RestInterval() time.Duration {
@@ -20,7 +20,8 @@ func (r *Region) RestInterval() time.Duration {
 	return max(r.pace.current, r.pace.previous)
 }
 
-// A pace has the interval of the costliest read in this period and the last.
+// A pace keeps reads to their share of the rate limits. It has the interval that the
+// costliest read needs, in this period and in the last.
 type pace struct {
 	mu                sync.Mutex
 	since             time.Time
@@ -28,7 +29,7 @@ type pace struct {
 	following         map[string]*rate.Limiter // by action
 }
 
-func (p *pace) record(t *tally) {
+func (p *pace) record(t *callCounts) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if time.Since(p.since) > max(paceMemory, 2*p.current, 2*p.previous) {
@@ -46,7 +47,7 @@ func (r *Region) Follow(ctx context.Context, queries []cloud.Query) (observation
 	defer r.pace.mu.Unlock()
 	var wait time.Duration
 	for action, calls := range cost.calls {
-		share := shared(&r.pace.following, action, func() *rate.Limiter {
+		share := getOrCreate(&r.pace.following, action, func() *rate.Limiter {
 			q := quotaOf(action)
 			return rate.NewLimiter(rate.Limit(q.refill*followShare), int(q.burst*followShare))
 		})
@@ -57,20 +58,20 @@ func (r *Region) Follow(ctx context.Context, queries []cloud.Query) (observation
 	return observations, started.Add(wait)
 }
 
-// A tally counts the calls of one read by action.
-type tally struct {
+// A callCounts counts the calls of one read by action.
+type callCounts struct {
 	mu    sync.Mutex
 	calls map[string]int
 }
 
-type tallyKey struct{}
+type callCountsKey struct{}
 
-func (t *tally) counting(ctx context.Context) context.Context {
-	return context.WithValue(ctx, tallyKey{}, t)
+func (t *callCounts) counting(ctx context.Context) context.Context {
+	return context.WithValue(ctx, callCountsKey{}, t)
 }
 
 func countCall(ctx context.Context, action string) {
-	if t, ok := ctx.Value(tallyKey{}).(*tally); ok {
+	if t, ok := ctx.Value(callCountsKey{}).(*callCounts); ok {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		conv.Put(&t.calls, action, t.calls[action]+1)

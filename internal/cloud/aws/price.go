@@ -18,7 +18,7 @@ import (
 )
 
 func (r *Region) SpotPrices(ctx context.Context, instanceTypes []string) (map[cloud.PoolKey]float64, error) {
-	byType, err := r.known.prices.get(ctx, briefly, instanceTypes, func(missing []string) (map[string]map[cloud.PoolKey]float64, error) {
+	byType, err := r.caches.prices.get(ctx, shortTTL, instanceTypes, func(missing []string) (map[string]map[cloud.PoolKey]float64, error) {
 		histories, err := r.PriceHistory(ctx, missing, time.Now())
 		loaded := map[string]map[cloud.PoolKey]float64{}
 		for _, name := range missing {
@@ -33,7 +33,7 @@ func (r *Region) SpotPrices(ctx context.Context, instanceTypes []string) (map[cl
 	for _, pools := range byType {
 		maps.Copy(prices, pools)
 	}
-	return prices, plain(err)
+	return prices, bareError(err)
 }
 
 func (r *Region) PriceHistory(ctx context.Context, instanceTypes []string, since time.Time) ([]*spotdv1.PriceHistory, error) {
@@ -62,7 +62,7 @@ func (r *Region) PriceHistory(ctx context.Context, instanceTypes []string, since
 		})
 	})
 	if err != nil {
-		return nil, plain(err)
+		return nil, bareError(err)
 	}
 	return conv.Map(slices.Sorted(maps.Keys(found)), func(key string) *spotdv1.PriceHistory {
 		slices.SortFunc(found[key].Prices, func(a, b *spotdv1.Price) int { return a.Time.AsTime().Compare(b.Time.AsTime()) })

@@ -36,7 +36,7 @@ func (r *Region) RawGroups(ctx context.Context, kind spotdv1.Kind, ids []string)
 	for id, g := range groups {
 		raw[id] = &g.raw
 	}
-	return raw, plain(err)
+	return raw, bareError(err)
 }
 
 // RawInstances describes instances, ended ones included.
@@ -60,19 +60,17 @@ func (r *Region) rawInstances(ctx context.Context, filterName string, values []s
 
 // RawVolumes describes volumes.
 func (r *Region) RawVolumes(ctx context.Context, ids []string) (map[string]types.Volume, error) {
-	return collect(ids, maxFilterValues, func(ids []string, found func(string, types.Volume)) error {
-		return r.describeVolumes(ctx, func(v types.Volume) { found(aws.ToString(v.VolumeId), v) }, filter("volume-id", ids...))
-	})
+	return describeVolumesAs(ctx, r, ids, func(v types.Volume) types.Volume { return v })
 }
 
 // UserData returns an instance's user data in base64.
 func (r *Region) UserData(ctx context.Context, id string) (string, error) {
 	out, err := r.ec2.DescribeInstanceAttribute(ctx, &ec2.DescribeInstanceAttributeInput{InstanceId: &id, Attribute: types.InstanceAttributeNameUserData})
-	return aws.ToString(conv.OrZero(conv.OrZero(out).UserData).Value), plain(err)
+	return aws.ToString(conv.OrZero(conv.OrZero(out).UserData).Value), bareError(err)
 }
 
 // TemplateTags returns the tags of a launch template.
 func (r *Region) TemplateTags(ctx context.Context, id string) (tags map[string]string, _ error) {
 	err := r.describeTemplates(ctx, &ec2.DescribeLaunchTemplatesInput{LaunchTemplateIds: []string{id}}, func(t types.LaunchTemplate) { tags = TagMap(t.Tags) })
-	return tags, plain(err)
+	return tags, bareError(err)
 }

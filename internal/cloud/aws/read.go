@@ -20,16 +20,16 @@ func (r *Region) Read(ctx context.Context, queries []cloud.Query) []cloud.Observ
 	return observations
 }
 
-func (r *Region) read(ctx context.Context, queries []cloud.Query) ([]cloud.Observation, *tally) {
+func (r *Region) read(ctx context.Context, queries []cloud.Query) ([]cloud.Observation, *callCounts) {
 	var refs []cloud.GroupRef
 	for _, q := range queries {
 		refs = append(refs, q.Groups...)
 	}
-	s := &sweep{
+	s := &batchRead{
 		region: r, queries: queries, at: time.Now(), ids: byKind(refs),
 		groups: map[string]*group{}, instances: map[string]*cloud.Instance{}, failed: map[string]*cloud.Error{},
 	}
-	var cost tally
+	var cost callCounts
 	counted := cost.counting(ctx)
 
 	var warnings sync.WaitGroup
@@ -45,8 +45,8 @@ func (r *Region) read(ctx context.Context, queries []cloud.Query) ([]cloud.Obser
 	return observations, &cost
 }
 
-// A sweep is one Read under way.
-type sweep struct {
+// A batchRead is one Read under way.
+type batchRead struct {
 	region   *Region
 	queries  []cloud.Query
 	at       time.Time
@@ -66,7 +66,7 @@ var fleetTags = map[spotdv1.Kind]string{
 	spotdv1.Kind_KIND_SPOT_FLEET: tagSpotFleet,
 }
 
-func (s *sweep) fail(ids []string, err error) {
+func (s *batchRead) fail(ids []string, err error) {
 	if e := asError(err); e != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -76,7 +76,7 @@ func (s *sweep) fail(ids []string, err error) {
 	}
 }
 
-func (s *sweep) readGroups(ctx context.Context) {
+func (s *batchRead) readGroups(ctx context.Context) {
 	var kinds sync.WaitGroup
 	for kind, ids := range s.ids {
 		kinds.Go(func() {
@@ -105,7 +105,7 @@ func selections(filter string, values []string) (chunks []selection) {
 
 // readInstances reads fleets' members first: most instances that the queries
 // name are among them, and need no call of their own.
-func (s *sweep) readInstances(ctx context.Context) {
+func (s *batchRead) readInstances(ctx context.Context) {
 	var members []selection
 	for kind, tag := range fleetTags {
 		readable := slices.DeleteFunc(slices.Clone(s.ids[kind]), func(id string) bool { return s.failed[id] != nil })
@@ -127,7 +127,7 @@ func (s *sweep) readInstances(ctx context.Context) {
 	s.readSelections(ctx, selections("instance-id", rest))
 }
 
-func (s *sweep) readSelections(ctx context.Context, all []selection) {
+func (s *batchRead) readSelections(ctx context.Context, all []selection) {
 	_ = forEach(all, func(sel selection) error {
 		s.fail(sel.values, s.region.describeInstances(ctx, func(in *types.Instance) {
 			instance := s.interner.instance(in)
@@ -135,12 +135,12 @@ func (s *sweep) readSelections(ctx context.Context, all []selection) {
 			defer s.mu.Unlock()
 			s.instances[instance.ID] = instance
 		}, filter(sel.filter, sel.values...)))
-		return nil // a failure spoils only the queries that it concerns
+		return nil // Only the queries that need these instances fail.
 	})
 }
 
 // named returns the instances that a query or its Spot Instance requests name.
-func (s *sweep) named(q cloud.Query) []cloud.InstanceRef {
+func (s *batchRead) named(q cloud.Query) []cloud.InstanceRef {
 	refs := slices.Clip(q.Instances)
 	for _, ref := range q.Groups {
 		if g := s.groups[ref.ID]; g != nil && g.InstanceID != "" {
@@ -150,7 +150,7 @@ func (s *sweep) named(q cloud.Query) []cloud.InstanceRef {
 	return refs
 }
 
-func (s *sweep) failure(q cloud.Query) *cloud.Error {
+func (s *batchRead) failure(q cloud.Query) *cloud.Error {
 	if len(s.failed) == 0 {
 		return nil
 	}
@@ -167,7 +167,7 @@ func (s *sweep) failure(q cloud.Query) *cloud.Error {
 	return nil
 }
 
-func (s *sweep) observations() []cloud.Observation {
+func (s *batchRead) observations() []cloud.Observation {
 	members := map[string][]*cloud.Instance{}
 	for _, instance := range s.instances {
 		members[instance.Group] = append(members[instance.Group], instance)
@@ -199,19 +199,19 @@ func (s *sweep) observations() []cloud.Observation {
 
 // readWarnings asks which fleet members EC2 is about to reclaim. Without an
 // answer, an interruption still shows once it has happened.
-func (s *sweep) readWarnings(ctx context.Context) {
+func (s *batchRead) readWarnings(ctx context.Context) {
 	if len(s.ids[spotdv1.Kind_KIND_EC2_FLEET])+len(s.ids[spotdv1.Kind_KIND_SPOT_FLEET]) > 0 {
 		_ = s.region.describeSpotRequests(optional(ctx), s.noteWarning, filter("status-code", warningCodes...))
 	}
 }
 
-func (s *sweep) noteWarning(request *group) {
+func (s *batchRead) noteWarning(request *group) {
 	if slices.Contains(warningCodes, request.StatusCode) {
 		conv.Put(&s.reclaims, request.InstanceID, cmp.Or(request.statusTime, s.at).Add(warningPeriod))
 	}
 }
 
-func (s *sweep) markWarned() {
+func (s *batchRead) markWarned() {
 	for _, g := range s.groups {
 		s.noteWarning(g)
 	}

@@ -283,7 +283,7 @@ func TestHistoryNeverWaitsAndIsFair(t *testing.T) {
 	})
 }
 
-func TestHistoryKeepsTheLatestTellingRecord(t *testing.T) {
+func TestHistoryKeepsTheLatestCause(t *testing.T) {
 	type event struct {
 		second        int64
 		kind, subtype string

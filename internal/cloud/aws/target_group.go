@@ -22,14 +22,14 @@ const (
 )
 
 func (r *Region) Register(ctx context.Context, targetGroup string, ids []string) error {
-	return plain(forKnown(ids, maxIDs, func(ids []string) error {
+	return bareError(inChunksOfKnown(ids, maxIDs, func(ids []string) error {
 		_, err := r.elb.RegisterTargets(ctx, &elb.RegisterTargetsInput{TargetGroupArn: &targetGroup, Targets: targets(ids)})
 		return err
 	}))
 }
 
 func (r *Region) Deregister(ctx context.Context, targetGroup string, ids []string) error {
-	return plain(ignoreNotFound(forKnown(ids, maxIDs, func(ids []string) error {
+	return bareError(ignoreNotFound(inChunksOfKnown(ids, maxIDs, func(ids []string) error {
 		_, err := r.elb.DeregisterTargets(ctx, &elb.DeregisterTargetsInput{TargetGroupArn: &targetGroup, Targets: targets(ids)})
 		if err != nil && asError(err).Code == codeNoTargetGroup {
 			return nil
@@ -105,7 +105,7 @@ func targetState(h elbtypes.TargetHealth, noLoadBalancer bool) cloud.TargetState
 // drainDelays returns the deregistration delays that it could read. A refusal is
 // cached like an answer, since an IAM policy may lack this action for good.
 func (r *Region) drainDelays(ctx context.Context, arns []string) map[string]*time.Duration {
-	delays, _ := r.known.drainDelays.get(ctx, drainDelayTTL, arns, func(missing []string) (map[string]*time.Duration, error) {
+	delays, _ := r.caches.drainDelays.get(ctx, drainDelayTTL, arns, func(missing []string) (map[string]*time.Duration, error) {
 		return collect(missing, 1, func(arns []string, found func(string, *time.Duration)) error {
 			out, err := r.elb.DescribeTargetGroupAttributes(ctx, &elb.DescribeTargetGroupAttributesInput{TargetGroupArn: &arns[0]})
 			if err == nil || asError(err).Class != cloud.Unavailable {

@@ -16,12 +16,12 @@ import (
 
 func (r *Region) DeleteTemplate(ctx context.Context, id string) error {
 	_, err := r.ec2.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateId: &id})
-	return plain(err)
+	return bareError(err)
 }
 
 func (r *Region) DeleteTemplateVersions(ctx context.Context, id string, versions []int64) error {
 	numbers := conv.Map(versions, func(v int64) string { return strconv.FormatInt(v, 10) })
-	return plain(ignoreNotFound(forKnown(numbers, templatePageSize, func(numbers []string) error {
+	return bareError(ignoreNotFound(inChunksOfKnown(numbers, templatePageSize, func(numbers []string) error {
 		out, err := r.ec2.DeleteLaunchTemplateVersions(ctx, &ec2.DeleteLaunchTemplateVersionsInput{LaunchTemplateId: &id, Versions: numbers})
 		if err != nil {
 			if isNoTemplate(err) { // so all its versions are gone
@@ -39,7 +39,7 @@ func (r *Region) DeleteTemplateVersions(ctx context.Context, id string, versions
 
 // isNoTemplate tells a missing template from a missing version of one.
 func isNoTemplate(err error) bool {
-	return err != nil && mentions(asError(err).Code, "templateid.notfound")
+	return err != nil && containsAny(asError(err).Code, "templateid.notfound")
 }
 
 func (r *Region) describeTemplates(ctx context.Context, in *ec2.DescribeLaunchTemplatesInput, each func(types.LaunchTemplate)) error {
@@ -67,12 +67,12 @@ func (r *Region) RawTemplateVersion(ctx context.Context, name spec.TemplateName)
 		in.LaunchTemplateName = &name.Name
 	}
 	err = r.describeVersions(ctx, in, func(v types.LaunchTemplateVersion) { version = &v })
-	return version, plain(ignoreNotFound(err))
+	return version, bareError(ignoreNotFound(err))
 }
 
 // templateIDs returns the ids of the named templates that exist.
 func (r *Region) templateIDs(ctx context.Context, names []string) (map[string]string, error) {
-	return lookup(ctx, &r.known.templateIDs, briefly, names, func(names []string, found func(string, string)) error {
+	return lookup(ctx, &r.caches.templateIDs, shortTTL, names, func(names []string, found func(string, string)) error {
 		return r.describeTemplates(ctx, &ec2.DescribeLaunchTemplatesInput{LaunchTemplateNames: names}, func(t types.LaunchTemplate) {
 			found(aws.ToString(t.LaunchTemplateName), aws.ToString(t.LaunchTemplateId))
 		})

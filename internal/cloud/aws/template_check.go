@@ -38,7 +38,7 @@ func (c *templateCheck) add(q cloud.Query) {
 
 func (c *templateCheck) run(ctx context.Context, r *Region) {
 	_ = inChunks(c.ids, templatePageSize, func(ids []string) error {
-		err := sift(ids, func(ids []string) error {
+		err := skipUnknown(ids, func(ids []string) error {
 			return r.describeTemplates(ctx, &ec2.DescribeLaunchTemplatesInput{LaunchTemplateIds: ids}, func(types.LaunchTemplate) {})
 		})
 		c.record(ids, err, func(id string) templateVersion { return templateVersion{id: id} })
@@ -50,7 +50,7 @@ func (c *templateCheck) run(ctx context.Context, r *Region) {
 	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
 	room := max(0, int(r.limiter.bucket("DescribeLaunchTemplateVersions").Tokens()/2))
 	_ = forEach(ids[:min(len(ids), room)], func(id string) error {
-		err := forKnown(c.versions[id], templatePageSize, func(versions []string) error {
+		err := inChunksOfKnown(c.versions[id], templatePageSize, func(versions []string) error {
 			in := &ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateId: &id, Versions: versions}
 			return r.describeVersions(ctx, in, func(types.LaunchTemplateVersion) {})
 		})

@@ -54,7 +54,7 @@ func (d *decoder) decodeFleet(ctx context.Context, g *aws.RawGroup) (err error) 
 			}
 		}
 	}
-	d.noteLeft(reply, g.ID)
+	d.noteRemaining(reply, g.ID)
 	return err
 }
 
@@ -85,8 +85,8 @@ func (d *decoder) decodeFleetOptions(f fleetLayout) {
 	balancers := f.config.at("LoadBalancersConfig")
 	options := &spotdv1.Fleet{
 		IamFleetRole:       conv.OrNil(f.config.at("IamFleetRole").text()),
-		AllocationStrategy: conv.Unless(strategy, aws.DefaultStrategy),
-		OnDemandStrategy:   conv.Unless(takeWord[spotdv1.OnDemandStrategy](f.onDemandStrategy), spotdv1.OnDemandStrategy_ON_DEMAND_STRATEGY_LOWEST_PRICE),
+		AllocationStrategy: conv.OmitDefault(strategy, aws.DefaultStrategy),
+		OnDemandStrategy:   conv.OmitDefault(takeWord[spotdv1.OnDemandStrategy](f.onDemandStrategy), spotdv1.OnDemandStrategy_ON_DEMAND_STRATEGY_LOWEST_PRICE),
 		ReplaceUnhealthy:   conv.OrNil(conv.OrZero(take[bool](f.config.at("ReplaceUnhealthyInstances")))),
 		MaxTotalPrice:      conv.OrNil(conv.TrimZeros(f.maxTotalPrice.text())),
 		TargetGroups:       balancers.at("TargetGroupsConfig", "TargetGroups").texts("Arn"),
@@ -98,13 +98,13 @@ func (d *decoder) decodeFleetOptions(f fleetLayout) {
 	if rebalance := f.maintenance.at("CapacityRebalance"); rebalance.at("ReplacementStrategy").isSet() {
 		options.CapacityRebalance = new(true)
 		rebalance.at("ReplacementStrategy").dropIf(string(types.ReplacementStrategyLaunchBeforeTerminate))
-		if delay := time.Duration(conv.OrZero(take[int32](rebalance.at("TerminationDelay")))) * time.Second; conv.Unless(delay, aws.DefaultRebalanceDelay) != 0 {
+		if delay := time.Duration(conv.OrZero(take[int32](rebalance.at("TerminationDelay")))) * time.Second; conv.OmitDefault(delay, aws.DefaultRebalanceDelay) != 0 {
 			options.RebalanceDelay = durationpb.New(delay)
 		}
 	}
-	d.Spec = decodeTerms(f.config, f.spot)
+	d.Spec = decodeCommon(f.config, f.spot)
 	d.Spec.Fleet = conv.NonEmpty(options)
-	d.Spec.CapacityUnit = conv.Unless(takeWord[spotdv1.CapacityUnit](f.unit), spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS)
+	d.Spec.CapacityUnit = conv.OmitDefault(takeWord[spotdv1.CapacityUnit](f.unit), spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS)
 	d.Spec.TerminateOnExpiry = conv.OrNil(conv.OrZero(take[bool](f.config.at("TerminateInstancesWithExpiration"))))
 	if f.config.at("Type").text() == string(types.FleetTypeRequest) {
 		d.Spec.Lifetime = spotdv1.Lifetime_LIFETIME_ONE_TIME
@@ -113,9 +113,9 @@ func (d *decoder) decodeFleetOptions(f fleetLayout) {
 	f.config.drop("ClientToken", "FulfilledCapacity", "ExcessCapacityTerminationPolicy")
 }
 
-// decodeTerms takes what all three kinds have. A start that has passed says
-// nothing any more, and EC2 writes no time as 1970.
-func decodeTerms(config, spot field) *spotdv1.Spec {
+// decodeCommon takes what all three kinds have. It leaves out a start that has
+// passed, and the year 1970, which is how EC2 writes an unset time.
+func decodeCommon(config, spot field) *spotdv1.Spec {
 	after := func(name string, limit time.Time) *timestamppb.Timestamp {
 		if t := conv.OrZero(take[time.Time](config.at(name))); t.After(limit) {
 			return timestamppb.New(t.Truncate(time.Second))
@@ -124,7 +124,7 @@ func decodeTerms(config, spot field) *spotdv1.Spec {
 	}
 	behavior := takeWord[spotdv1.InterruptionBehavior](spot.at("InstanceInterruptionBehavior"))
 	return &spotdv1.Spec{
-		InterruptionBehavior: conv.Unless(behavior, spotdv1.InterruptionBehavior_INTERRUPTION_BEHAVIOR_TERMINATE),
+		InterruptionBehavior: conv.OmitDefault(behavior, spotdv1.InterruptionBehavior_INTERRUPTION_BEHAVIOR_TERMINATE),
 		ValidFrom:            after("ValidFrom", time.Now()),
 		ValidUntil:           after("ValidUntil", time.Unix(0, 0)),
 	}
@@ -139,7 +139,7 @@ func (d *decoder) decodeInline(ctx context.Context, specifications field, fleetP
 		if err != nil {
 			return err
 		}
-		dropEchoes(s.launch)
+		dropEC2Defaults(s.launch)
 		settings := &spotdv1.Pool{Launch: s.launch, InstanceRequirements: s.requirements}
 		if weight := take[float64](f.at("WeightedCapacity")); weighted {
 			settings.Weight = weight
@@ -152,10 +152,10 @@ func (d *decoder) decodeInline(ctx context.Context, specifications field, fleetP
 	return nil
 }
 
-func (d *decoder) decodeFleetLaunch(ctx context.Context, f field) (launchSource, error) {
+func (d *decoder) decodeFleetLaunch(ctx context.Context, f field) (decodedLaunch, error) {
 	s := d.decodeLaunch(f)
 	image, err := d.imageOf(ctx, s.launch)
-	settleVolumes(s.launch, image)
+	normalizeVolumes(s.launch, image)
 	d.instanceTags, d.volumeTags = append(d.instanceTags, s.instanceTags), append(d.volumeTags, s.volumeTags)
 	return s, err
 }
@@ -178,7 +178,7 @@ func dropOverrides(configs field) {
 func (d *decoder) decodeTemplates(ctx context.Context, g *aws.RawGroup, configs field) error {
 	// The group's overrides have one TemplateRef for each config, in order.
 	refs := slices.Compact(conv.Map(g.Overrides, (*statepb.Override).GetTemplate))
-	sources := map[*statepb.TemplateRef]launchSource{}
+	sources := map[*statepb.TemplateRef]decodedLaunch{}
 	for i, config := range configs.items() {
 		ref, template := refs[i], config.at("LaunchTemplateSpecification")
 		name := spec.TemplateName{ID: ref.Id, Name: template.at("LaunchTemplateName").text(), Version: template.at("Version").text()}
@@ -203,18 +203,18 @@ func (d *decoder) decodeTemplates(ctx context.Context, g *aws.RawGroup, configs 
 }
 
 // decodeTemplate returns nothing for a user's template, which stays a reference.
-func (d *decoder) decodeTemplate(ctx context.Context, name spec.TemplateName, first bool) (launchSource, error) {
+func (d *decoder) decodeTemplate(ctx context.Context, name spec.TemplateName, first bool) (decodedLaunch, error) {
 	v, err := d.region.RawTemplateVersion(ctx, name)
 	if err != nil {
-		return launchSource{}, err
+		return decodedLaunch{}, err
 	}
 	if v == nil {
-		return launchSource{}, cloud.Refusef("the fleet launches from version %s of launch template %s, which no longer exists; give the fleet another template first", name.Version, cmp.Or(name.ID, name.Name))
+		return decodedLaunch{}, cloud.Refusef("the fleet launches from version %s of launch template %s, which no longer exists; give the fleet another template first", name.Version, cmp.Or(name.ID, name.Name))
 	}
 	id, number := conv.OrZero(v.LaunchTemplateId), strconv.FormatInt(conv.OrZero(v.VersionNumber), 10)
 	tags, err := d.region.TemplateTags(ctx, id)
 	if err != nil {
-		return launchSource{}, err
+		return decodedLaunch{}, err
 	}
 	switch {
 	case first && tags[cloud.TagOwner] != "":
@@ -224,12 +224,12 @@ func (d *decoder) decodeTemplate(ctx context.Context, name spec.TemplateName, fi
 	}
 	if t := d.Spec.LaunchTemplate; t != nil {
 		if t.GetId() != id || t.GetVersion() != number {
-			d.notef("launch template %s version %s, which some pools use: a spec names one template version", id, number)
+			d.unexpressedf("launch template %s version %s, which some pools use: a spec names one template version", id, number)
 		}
-		return launchSource{}, nil
+		return decodedLaunch{}, nil
 	}
 	data := fieldOf(v.LaunchTemplateData)
 	source, err := d.decodeFleetLaunch(ctx, data)
-	d.noteLeft(data, id)
+	d.noteRemaining(data, id)
 	return source, err
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 )
 
-// A launchSource is a decoded launch specification or template version.
-type launchSource struct {
+// A decodedLaunch is a decoded launch specification or template version.
+type decodedLaunch struct {
 	launch                   *spotdv1.Launch
 	instanceType             string
 	requirements             *spotdv1.InstanceRequirements
@@ -27,7 +27,7 @@ type launchSource struct {
 
 // decodeLaunch takes what a spec can express from any of the SDK's three
 // descriptions of a launch. All volumes go to Volumes, as they were asked for.
-func (d *decoder) decodeLaunch(f field) launchSource {
+func (d *decoder) decodeLaunch(f field) decodedLaunch {
 	profile := f.at("IamInstanceProfile")
 	l := &spotdv1.Launch{
 		Image:           conv.OrNil(f.at("ImageId").text()),
@@ -50,12 +50,12 @@ func (d *decoder) decodeLaunch(f field) launchSource {
 	}
 	for _, m := range f.at("BlockDeviceMappings").items() {
 		if m.at("NoDevice").isSet() { // its value is empty, so it would go unnoticed
-			d.notef("the image's device %s is suppressed (NoDevice)", m.at("DeviceName").text())
+			d.unexpressedf("the image's device %s is suppressed (NoDevice)", m.at("DeviceName").text())
 			continue
 		}
 		l.Volumes = append(l.Volumes, decodeVolume(m))
 	}
-	s := launchSource{
+	s := decodedLaunch{
 		launch:       l,
 		instanceType: f.at("InstanceType").text(),
 		requirements: decodeRequirements(f.at("InstanceRequirements")),
@@ -80,15 +80,15 @@ func (d *decoder) decodeLaunch(f field) launchSource {
 	return s
 }
 
-// dropEchoes removes the defaults that EC2 writes into a launch specification.
+// dropEC2Defaults removes the defaults that EC2 writes into a launch specification.
 // It writes none into a template.
-func dropEchoes(l *spotdv1.Launch) {
+func dropEC2Defaults(l *spotdv1.Launch) {
 	l.Monitoring, l.EbsOptimized = conv.OrNil(l.GetMonitoring()), conv.OrNil(l.GetEbsOptimized())
-	l.Tenancy = conv.Unless(l.Tenancy, spotdv1.Tenancy_TENANCY_DEFAULT)
+	l.Tenancy = conv.OmitDefault(l.Tenancy, spotdv1.Tenancy_TENANCY_DEFAULT)
 }
 
 // decodeInterface takes the primary interface. A spec has no others.
-func (d *decoder) decodeInterface(interfaces field, s *launchSource) {
+func (d *decoder) decodeInterface(interfaces field, s *decodedLaunch) {
 	for _, nic := range interfaces.items() {
 		if conv.OrZero(peek[int32](nic.at("DeviceIndex"))) != 0 || conv.OrZero(peek[int32](nic.at("NetworkCardIndex"))) != 0 {
 			continue
@@ -106,7 +106,7 @@ func (d *decoder) decodeInterface(interfaces field, s *launchSource) {
 		}
 		nic.at("InterfaceType").dropIf("interface")
 		if deleted := take[bool](nic.at("DeleteOnTermination")); deleted != nil && !*deleted {
-			d.notef("the network interface outlives its instance (DeleteOnTermination = false)")
+			d.unexpressedf("the network interface outlives its instance (DeleteOnTermination = false)")
 		}
 		return
 	}
@@ -116,7 +116,7 @@ func (d *decoder) setUserData(l *spotdv1.Launch, encoded string) {
 	data, err := base64.StdEncoding.DecodeString(encoded)
 	switch {
 	case err != nil:
-		d.notef("UserData, which EC2 did not return as base64")
+		d.unexpressedf("UserData, which EC2 did not return as base64")
 	case len(data) == 0:
 		l.UserDataSource = nil
 	case utf8.Valid(data):
@@ -142,9 +142,9 @@ func decodeVolume(m field) *spotdv1.Volume {
 	}
 }
 
-// settleVolumes moves the root volume to its own field, and states which volumes
+// normalizeVolumes moves the root volume to its own field, and states which volumes
 // EC2 keeps, since spotd's default is to delete them.
-func settleVolumes(l *spotdv1.Launch, image types.Image) {
+func normalizeVolumes(l *spotdv1.Launch, image types.Image) {
 	root := conv.OrZero(image.RootDeviceName)
 	volumes := l.Volumes
 	l.Volumes = nil
@@ -159,7 +159,7 @@ func settleVolumes(l *spotdv1.Launch, image types.Image) {
 			continue
 		}
 		v.Device = nil
-		v.Snapshot = conv.OrNil(conv.Unless(v.GetSnapshot(), conv.OrZero(inherited.SnapshotId)))
+		v.Snapshot = conv.OrNil(conv.OmitDefault(v.GetSnapshot(), conv.OrZero(inherited.SnapshotId)))
 		if proto.Size(v) > 0 {
 			l.RootVolume = v
 		}

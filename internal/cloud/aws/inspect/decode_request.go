@@ -29,8 +29,8 @@ const (
 // A spotRequest is one Spot Instance request, decoded.
 type spotRequest struct {
 	id string
-	// asked is from the request alone, and actual has the facts of its instance;
-	// nil without one. Neither has the pool.
+	// asked is from the request alone, and actual is corrected by its instance;
+	// it is nil without one. Neither has the pool.
 	asked, actual *spotdv1.Spec
 	pool          flatPool
 }
@@ -74,7 +74,7 @@ func (d *decoder) decodeSpotRequests(ctx context.Context, groups []*aws.RawGroup
 	if running != nil {
 		d.Spec = running.actual
 	} else if d.Spec = first.asked; d.Spec.Launch.UserDataSource == nil {
-		d.notef("any user data, which only an instance would show, and %s has none", first.id)
+		d.unexpressedf("any user data, which only an instance would show, and %s has none", first.id)
 	}
 	d.Spec.Capacity = new(int32(len(groups)))
 	return nil
@@ -84,7 +84,7 @@ func (d *decoder) decodeSpotRequest(ctx context.Context, g *aws.RawGroup, in *ty
 	reply := fieldOf(g.SpotRequest)
 	created := conv.OrZero(take[time.Time](reply.at("CreateTime")))
 	reply.drop("SpotInstanceRequestId", "State", "Status", "Fault", "InstanceId", "Tags", "ProductDescription", "LaunchedAvailabilityZone", "LaunchedAvailabilityZoneId")
-	asked := decodeTerms(reply, reply)
+	asked := decodeCommon(reply, reply)
 	asked.LaunchGroup = conv.OrNil(reply.at("LaunchGroup").text())
 	asked.ZoneGroup = conv.OrNil(reply.at("AvailabilityZoneGroup").text())
 	if reply.at("Type").text() != string(types.SpotInstanceTypePersistent) {
@@ -97,10 +97,10 @@ func (d *decoder) decodeSpotRequest(ctx context.Context, g *aws.RawGroup, in *ty
 		groups.drop()
 	}
 	s := d.decodeLaunch(reply.at("LaunchSpecification"))
-	dropEchoes(s.launch)
+	dropEC2Defaults(s.launch)
 	asked.Launch = s.launch
 	settings := &spotdv1.Pool{MaxPrice: conv.OrNil(conv.TrimZeros(reply.at("SpotPrice").text()))}
-	d.noteLeft(reply, g.ID)
+	d.noteRemaining(reply, g.ID)
 
 	request := spotRequest{id: g.ID, asked: asked}
 	image, err := d.imageOf(ctx, s.launch)
@@ -109,10 +109,10 @@ func (d *decoder) decodeSpotRequest(ctx context.Context, g *aws.RawGroup, in *ty
 			s.zones = cmp.Or(conv.OrZero(conv.OrZero(in.Placement).AvailabilityZone), s.zones)
 		}
 		request.actual = proto.CloneOf(asked)
-		err = d.addFacts(ctx, request.actual.Launch, in, image)
-		settleVolumes(request.actual.Launch, image)
+		err = d.applyInstance(ctx, request.actual.Launch, in, image)
+		normalizeVolumes(request.actual.Launch, image)
 	}
-	settleVolumes(asked.Launch, image)
+	normalizeVolumes(asked.Launch, image)
 	request.pool = flatPool{s.instanceType, conv.Places(s.subnets, s.zones)[0], settings}
 	return request, err
 }
@@ -122,8 +122,8 @@ func onlyDefault(groups []types.GroupIdentifier) bool {
 	return len(groups) == 1 && conv.OrZero(groups[0].GroupName) == "default"
 }
 
-// addFacts lays over a launch what only the instance tells, or tells better.
-func (d *decoder) addFacts(ctx context.Context, l *spotdv1.Launch, in *types.Instance, image types.Image) error {
+// applyInstance corrects a launch with the settings that its instance really has.
+func (d *decoder) applyInstance(ctx context.Context, l *spotdv1.Launch, in *types.Instance, image types.Image) error {
 	l.SourceDestCheck = falseOrNil(in.SourceDestCheck == nil || *in.SourceDestCheck)
 	if groups := in.SecurityGroups; len(groups) > 0 && (len(l.SecurityGroups) > 0 || !onlyDefault(groups)) {
 		l.SecurityGroups = conv.Distinct(conv.Map(groups, func(g types.GroupIdentifier) string { return conv.OrZero(g.GroupId) }))
@@ -156,12 +156,12 @@ func (d *decoder) addFacts(ctx context.Context, l *spotdv1.Launch, in *types.Ins
 			return &cloud.Error{Class: cloud.Unavailable, Message: "EC2 does not list volume " + conv.OrZero(ebs.VolumeId) + " yet; try again in a moment"}
 		case i >= 0:
 			l.Volumes[i].DeleteOnTermination = ebs.DeleteOnTermination
-			addVolumeFacts(l.Volumes[i], facts, conv.OrZero(inherited))
+			applyVolume(l.Volumes[i], facts, conv.OrZero(inherited))
 		case !launched.IsZero() && conv.OrZero(ebs.AttachTime).Sub(launched) > attachedLater:
-			d.notef("volume %s, which was attached to %s as %s after its launch", conv.OrZero(ebs.VolumeId), conv.OrZero(in.InstanceId), device)
+			d.unexpressedf("volume %s, which was attached to %s as %s after its launch", conv.OrZero(ebs.VolumeId), conv.OrZero(in.InstanceId), device)
 		default:
 			v := &spotdv1.Volume{}
-			addVolumeFacts(v, facts, conv.OrZero(inherited))
+			applyVolume(v, facts, conv.OrZero(inherited))
 			if device == conv.OrZero(in.RootDeviceName) {
 				v.Snapshot = nil // it is the image's, even if that is gone
 			}
@@ -174,8 +174,8 @@ func (d *decoder) addFacts(ctx context.Context, l *spotdv1.Launch, in *types.Ins
 	return nil
 }
 
-// addVolumeFacts writes in where a volume differs from what v would give.
-func addVolumeFacts(v *spotdv1.Volume, facts types.Volume, image types.EbsBlockDevice) {
+// applyVolume corrects v wherever it would not give the volume that exists.
+func applyVolume(v *spotdv1.Volume, facts types.Volume, image types.EbsBlockDevice) {
 	correct := func(asked **int32, fact, otherwise *int32) {
 		if fact != nil && *fact != conv.OrZero(cmp.Or(*asked, otherwise)) {
 			*asked = fact

@@ -88,20 +88,20 @@ func (f field) dropIf(text string) {
 	}
 }
 
-// left describes all that has not been taken, apart from the false, 0 and ""
+// remaining describes all that has not been taken, apart from the false, 0 and ""
 // with which EC2 echoes what was never set.
-func (f field) left(path string) (left []string) {
+func (f field) remaining(path string) (left []string) {
 	v := reflect.Indirect(f.value)
 	switch {
 	case !v.IsValid() || v.IsZero():
 	case v.Kind() == reflect.Slice:
 		for i, item := range f.items() {
-			left = append(left, item.left(fmt.Sprintf("%s[%d]", path, i))...)
+			left = append(left, item.remaining(fmt.Sprintf("%s[%d]", path, i))...)
 		}
 	case v.Kind() == reflect.Struct && v.Type() != reflect.TypeFor[time.Time]():
 		for part, value := range v.Fields() {
 			if part.IsExported() {
-				left = append(left, field{value}.left(path+"."+part.Name)...)
+				left = append(left, field{value}.remaining(path+"."+part.Name)...)
 			}
 		}
 	default:

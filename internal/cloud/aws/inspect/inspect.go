@@ -22,12 +22,12 @@ import (
 type Inspector struct {
 	account  *aws.Account
 	mu       sync.Mutex
-	carpools map[fleetScope]*fleetCarpools
+	batchers map[fleetScope]*fleetBatchers
 }
 
 // New returns an Inspector for an account.
 func New(account *aws.Account) *Inspector {
-	return &Inspector{account: account, carpools: map[fleetScope]*fleetCarpools{}}
+	return &Inspector{account: account, batchers: map[fleetScope]*fleetBatchers{}}
 }
 
 // Inspect reads one fleet, or Spot Instance requests that differ only in their
@@ -39,7 +39,7 @@ func (i *Inspector) Inspect(ctx context.Context, region string, ids []string) (*
 		return nil, err
 	}
 	d := &decoder{Inspection: cloud.Inspection{Kind: kind}, region: i.account.Client(region)}
-	d.carpools = i.carpoolsFor(fleetScope{d.region, kind})
+	d.batchers = i.batchersFor(fleetScope{d.region, kind})
 	if err := d.inspect(ctx, ids); err != nil {
 		return nil, err
 	}
@@ -51,18 +51,18 @@ func (i *Inspector) Inspect(ctx context.Context, region string, ids []string) (*
 type decoder struct {
 	cloud.Inspection
 	region   *aws.Region
-	carpools *fleetCarpools
+	batchers *fleetBatchers
 	pools    []flatPool
 	// The tags that each launch specification or template gives out.
 	instanceTags, volumeTags []map[string]string
 }
 
-func (d *decoder) notef(format string, args ...any) {
+func (d *decoder) unexpressedf(format string, args ...any) {
 	d.Unexpressed = append(d.Unexpressed, fmt.Sprintf(format, args...))
 }
 
-func (d *decoder) noteLeft(f field, name string) {
-	d.Unexpressed = append(d.Unexpressed, f.left(name)...)
+func (d *decoder) noteRemaining(f field, name string) {
+	d.Unexpressed = append(d.Unexpressed, f.remaining(name)...)
 }
 
 func (d *decoder) inspect(ctx context.Context, ids []string) error {
@@ -72,7 +72,7 @@ func (d *decoder) inspect(ctx context.Context, ids []string) error {
 	}
 	groups := conv.Map(ids, func(id string) *aws.RawGroup { return found[id] })
 	for i, g := range groups {
-		if err := d.admit(ids[i], g); err != nil {
+		if err := d.addGroup(ids[i], g); err != nil {
 			return err
 		}
 	}
@@ -85,16 +85,16 @@ func (d *decoder) inspect(ctx context.Context, ids []string) error {
 		return err
 	}
 	d.Spec.Kind, d.Spec.Region = d.Kind, new(d.region.Name())
-	fold(d.Spec, d.pools)
+	compactPools(d.Spec, d.pools)
 	d.decodeTags()
 	slices.SortFunc(d.Instances, func(a, b *cloud.Instance) int { return cmp.Compare(a.ID, b.ID) })
 	return nil
 }
 
-// fleetCarpools spare an import of many fleets a call for each.
-type fleetCarpools struct {
-	fleets  carpool[*aws.RawGroup]
-	members carpool[[]*cloud.Instance]
+// fleetBatchers let an import of many fleets share calls.
+type fleetBatchers struct {
+	fleets  batcher[*aws.RawGroup]
+	members batcher[[]*cloud.Instance]
 }
 
 func (d *decoder) describe(ctx context.Context, ids []string) (map[string]*aws.RawGroup, error) {
@@ -104,13 +104,13 @@ func (d *decoder) describe(ctx context.Context, ids []string) (map[string]*aws.R
 	if d.Kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
 		return load(ids)
 	}
-	fleet, err := d.carpools.fleets.get(ctx, ids[0], load)
+	fleet, err := d.batchers.fleets.get(ctx, ids[0], load)
 	return map[string]*aws.RawGroup{ids[0]: fleet}, err
 }
 
 // membersOf returns a fleet's instances that have not ended.
 func (d *decoder) membersOf(ctx context.Context, fleet string) ([]*cloud.Instance, error) {
-	return d.carpools.members.get(ctx, fleet, func(fleets []string) (map[string][]*cloud.Instance, error) {
+	return d.batchers.members.get(ctx, fleet, func(fleets []string) (map[string][]*cloud.Instance, error) {
 		instances, err := d.region.RawMembers(ctx, d.Kind, fleets)
 		members := map[string][]*cloud.Instance{}
 		for _, in := range instances {
@@ -128,13 +128,13 @@ type fleetScope struct {
 	kind   spotdv1.Kind
 }
 
-func (i *Inspector) carpoolsFor(scope fleetScope) *fleetCarpools {
+func (i *Inspector) batchersFor(scope fleetScope) *fleetBatchers {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.carpools[scope] == nil {
-		i.carpools[scope] = &fleetCarpools{}
+	if i.batchers[scope] == nil {
+		i.batchers[scope] = &fleetBatchers{}
 	}
-	return i.carpools[scope]
+	return i.batchers[scope]
 }
 
 func commonKind(ids []string) (kind spotdv1.Kind, err error) {
@@ -153,8 +153,8 @@ func commonKind(ids []string) (kind spotdv1.Kind, err error) {
 	return kind, nil
 }
 
-// admit checks that a group can be taken over together with those before it.
-func (d *decoder) admit(id string, g *aws.RawGroup) error {
+// addGroup checks that a group can be taken over together with those before it.
+func (d *decoder) addGroup(id string, g *aws.RawGroup) error {
 	if g == nil {
 		return &cloud.Error{Class: cloud.NotFound, Message: fmt.Sprintf("%s does not exist in %s; check the id and the region", id, d.region.Name())}
 	}
@@ -177,8 +177,8 @@ func (d *decoder) admit(id string, g *aws.RawGroup) error {
 // decodeTags keeps the tags that spotd can put on the groups and all their
 // instances without overwriting another value.
 func (d *decoder) decodeTags() {
-	tags := d.agreed("the requests", conv.Map(d.Groups, func(g *cloud.Group) map[string]string { return g.Tags }))
-	launched := d.agreed("the launch specifications", d.instanceTags)
+	tags := d.commonTags("the requests", conv.Map(d.Groups, func(g *cloud.Group) map[string]string { return g.Tags }))
+	launched := d.commonTags("the launch specifications", d.instanceTags)
 	others := slices.Concat(d.instanceTags, conv.Map(d.Instances, func(i *cloud.Instance) map[string]string { return i.Tags }))
 	for key, value := range launched {
 		if _, ok := tags[key]; !ok {
@@ -188,7 +188,7 @@ func (d *decoder) decodeTags() {
 	maps.DeleteFunc(tags, func(key, value string) bool {
 		for _, other := range others {
 			if theirs, ok := other[key]; ok && theirs != value {
-				d.notef("tag %q, which is %q in one place and %q on instances", key, value, theirs)
+				d.unexpressedf("tag %q, which is %q in one place and %q on instances", key, value, theirs)
 				return true
 			}
 		}
@@ -197,15 +197,15 @@ func (d *decoder) decodeTags() {
 	for key, value := range tags {
 		conv.Put(&d.Spec.Tags, key, value)
 	}
-	for key, value := range d.agreed("the volumes", d.volumeTags) {
+	for key, value := range d.commonTags("the volumes", d.volumeTags) {
 		if inherited, ok := tags[key]; !ok || inherited != value {
 			conv.Put(&d.Spec.VolumeTags, key, value)
 		}
 	}
 }
 
-// agreed returns the users' tags that all sets have alike, and names the others.
-func (d *decoder) agreed(what string, sets []map[string]string) map[string]string {
+// commonTags returns the users' tags that all sets have alike, and names the others.
+func (d *decoder) commonTags(what string, sets []map[string]string) map[string]string {
 	tags := map[string]string{}
 	for _, set := range sets {
 		maps.Copy(tags, set)
@@ -216,7 +216,7 @@ func (d *decoder) agreed(what string, sets []map[string]string) map[string]strin
 		}
 		for _, set := range sets {
 			if theirs, ok := set[key]; !ok || theirs != value {
-				d.notef("tag %q, which differs between %s", key, what)
+				d.unexpressedf("tag %q, which differs between %s", key, what)
 				return true
 			}
 		}

@@ -114,7 +114,7 @@ func TestAnyInspectedSpecIsValidAndLaunchesTheSame(t *testing.T) {
 	}
 }
 
-func TestInspectFoldsLaunchSpecifications(t *testing.T) {
+func TestInspectCompactsLaunchSpecifications(t *testing.T) {
 	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
 		config := &types.SpotFleetRequestConfigData{
 			IamFleetRole: new(fleetRole), TargetCapacity: new(int32(2)), SpotPrice: new("0.50"), OnDemandMaxTotalPrice: new("3"),
@@ -189,7 +189,7 @@ func TestWhatASpecCannotSayIsNamed(t *testing.T) {
 	}
 	var d decoder
 	d.decodeLaunch(fieldOf(data))
-	d.noteLeft(fieldOf(data), "lt")
+	d.noteRemaining(fieldOf(data), "lt")
 	named(t, d.Unexpressed, "lt.KernelId = aki-1", "SecurityGroups[0] = by-name", "Tenancy = host", "outlives", "NetworkInterfaces[1]", "/dev/sdb", "RequireHibernateSupport")
 }
 

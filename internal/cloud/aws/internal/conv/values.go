@@ -15,7 +15,7 @@ func Distinct(values []string) []string {
 	return slices.DeleteFunc(set, func(v string) bool { return v == "" })
 }
 
-// Map returns nil for an empty list, which the SDK would send as an empty parameter.
+// Map converts each item. It returns nil for an empty list, which the SDK would send as an empty parameter.
 func Map[From, To any](from []From, convert func(From) To) []To {
 	to := slices.Grow([]To(nil), len(from))
 	for _, v := range from {
@@ -37,7 +37,7 @@ func Put[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-// OrZero makes a part of a reply safe to read.
+// OrZero returns the zero value for a nil pointer, which any part of a reply may be.
 func OrZero[T any](p *T) (value T) {
 	if p != nil {
 		value = *p
@@ -45,7 +45,7 @@ func OrZero[T any](p *T) (value T) {
 	return value
 }
 
-// OrNil keeps an empty string or struct off the wire.
+// OrNil returns nil for a zero value, so that it is not sent.
 func OrNil[T any](value T) *T {
 	if reflect.ValueOf(&value).Elem().IsZero() {
 		return nil
@@ -53,9 +53,9 @@ func OrNil[T any](value T) *T {
 	return &value
 }
 
-// Unless leaves out a value that goes without saying.
-func Unless[T comparable](value, usual T) (unset T) {
-	if value == usual {
+// OmitDefault returns the zero value in place of the default one.
+func OmitDefault[T comparable](value, byDefault T) (unset T) {
+	if value == byDefault {
 		return unset
 	}
 	return value

@@ -18,10 +18,10 @@ import (
 func (a *Account) ID(ctx context.Context) (string, error) {
 	creds, err := a.identity.current(ctx)
 	if err != nil {
-		return "", plain(err)
+		return "", bareError(err)
 	}
 	account, err := a.identity.accountOf(ctx, creds)
-	return account, plain(err)
+	return account, bareError(err)
 }
 
 // Require makes every later call fail with class Credentials unless STS
@@ -29,22 +29,22 @@ func (a *Account) ID(ctx context.Context) (string, error) {
 // that spotd owns would seem to be gone.
 func (a *Account) Require(id string) { a.identity.required.Store(&id) }
 
-// An identity hands the SDK only credentials of the required account. It sits
+// An accountProvider hands the SDK only credentials of the required account. It sits
 // where requests are signed, so keys cannot change between check and use.
-type identity struct {
+type accountProvider struct {
 	source   aws.CredentialsProvider
 	sts      *sts.Client
 	required atomic.Pointer[string]
 	accounts cache[string] // by access key
 }
 
-func (id *identity) Retrieve(ctx context.Context) (aws.Credentials, error) {
-	creds, err := id.current(ctx)
-	required := id.required.Load()
+func (p *accountProvider) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	creds, err := p.current(ctx)
+	required := p.required.Load()
 	if err != nil || required == nil {
 		return creds, err
 	}
-	account, err := id.accountOf(ctx, creds)
+	account, err := p.accountOf(ctx, creds)
 	if err != nil {
 		return aws.Credentials{}, err
 	}
@@ -55,25 +55,25 @@ func (id *identity) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	return creds, nil
 }
 
-func (id *identity) current(ctx context.Context) (aws.Credentials, error) {
-	creds, err := id.source.Retrieve(ctx)
+func (p *accountProvider) current(ctx context.Context) (aws.Credentials, error) {
+	creds, err := p.source.Retrieve(ctx)
 	if err != nil && ctx.Err() == nil {
 		return creds, noCredentials(err)
 	}
 	return creds, err
 }
 
-func (id *identity) accountOf(ctx context.Context, creds aws.Credentials) (string, error) {
+func (p *accountProvider) accountOf(ctx context.Context, creds aws.Credentials) (string, error) {
 	key := creds.AccessKeyID
-	accounts, err := id.accounts.get(ctx, forever, []string{key}, func([]string) (map[string]string, error) {
-		out, err := id.sts.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{}, func(o *sts.Options) {
+	accounts, err := p.accounts.get(ctx, unlimitedTTL, []string{key}, func([]string) (map[string]string, error) {
+		out, err := p.sts.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{}, func(o *sts.Options) {
 			o.Credentials = credentials.StaticCredentialsProvider{Value: creds}
 		})
 		if err != nil {
 			return nil, err
 		}
 		if out.Account == nil {
-			return nil, incomplete("GetCallerIdentity")
+			return nil, incompleteReply("GetCallerIdentity")
 		}
 		return map[string]string{key: *out.Account}, nil
 	})

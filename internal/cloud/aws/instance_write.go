@@ -16,7 +16,7 @@ const writeBatch = 500
 
 func (r *Region) Terminate(ctx context.Context, ids []string, permit cloud.Permit) error {
 	return withPermit(ctx, permit, func(ctx context.Context) error {
-		return forKnown(ids, cloud.MaxTerminations, func(ids []string) error {
+		return inChunksOfKnown(ids, cloud.MaxTerminations, func(ids []string) error {
 			_, err := r.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids})
 			// A protected instance saves only those in its own zone.
 			if err != nil && len(ids) > 1 && asError(err).Code == "OperationNotPermitted" {
@@ -27,24 +27,9 @@ func (r *Region) Terminate(ctx context.Context, ids []string, permit cloud.Permi
 	})
 }
 
-func (r *Region) Tag(ctx context.Context, ids []string, set map[string]string, remove []string) error {
-	return plain(forKnown(ids, writeBatch, func(ids []string) (err error) {
-		// Removing comes first, to make room under the limit on tags. Without
-		// keys it would remove them all.
-		if len(remove) > 0 {
-			keys := conv.Map(remove, func(key string) types.Tag { return types.Tag{Key: &key} })
-			_, err = r.ec2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: ids, Tags: keys})
-		}
-		if len(set) > 0 && err == nil {
-			_, err = r.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: ids, Tags: tagList(set)})
-		}
-		return err
-	}))
-}
-
 func (r *Region) SetSourceDestCheck(ctx context.Context, id string, on bool) error {
 	_, err := r.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{InstanceId: &id, SourceDestCheck: &types.AttributeBooleanValue{Value: &on}})
-	return plain(err)
+	return bareError(err)
 }
 
 func (r *Region) SetCPUCredits(ctx context.Context, ids []string, credits spotdv1.CpuCredits) error {
@@ -52,9 +37,8 @@ func (r *Region) SetCPUCredits(ctx context.Context, ids []string, credits spotdv
 	if option == "" {
 		return nil
 	}
-	return plain(inChunks(ids, writeBatch, func(ids []string) error {
-		var inside error
-		err := sift(ids, func(ids []string) error {
+	return bareError(inChunks(ids, writeBatch, func(ids []string) error {
+		return writeItems(ids, func(ids []string) (itemErr, err error) {
 			out, err := r.ec2.ModifyInstanceCreditSpecification(ctx, &ec2.ModifyInstanceCreditSpecificationInput{
 				InstanceCreditSpecifications: conv.Map(ids, func(id string) types.InstanceCreditSpecificationRequest {
 					return types.InstanceCreditSpecificationRequest{InstanceId: &id, CpuCredits: &option}
@@ -62,10 +46,9 @@ func (r *Region) SetCPUCredits(ctx context.Context, ids []string, credits spotdv
 			})
 			for _, item := range conv.OrZero(out).UnsuccessfulInstanceCreditSpecifications {
 				e := conv.OrZero(item.Error)
-				inside = worse(inside, itemError("ModifyInstanceCreditSpecification", item.InstanceId, string(e.Code), e.Message))
+				itemErr = worse(itemErr, itemError("ModifyInstanceCreditSpecification", item.InstanceId, string(e.Code), e.Message))
 			}
-			return err
+			return itemErr, err
 		})
-		return worse(err, inside)
 	}))
 }

@@ -21,7 +21,7 @@ const (
 	maxAttempts     = 4
 	attemptTimeout  = 30 * time.Second // longer than a long poll of the events queue
 	optionalTimeout = 5 * time.Second
-	optionalRest    = time.Minute // after an optional call has timed out
+	optionalPause   = time.Minute // after an optional call has timed out
 	faultDelay      = 100 * time.Millisecond
 	throttleDelay   = 500 * time.Millisecond
 )
@@ -34,9 +34,9 @@ const (
 	codeSkipped  = "Skipped"
 )
 
-// A guard is the SDK middleware that every call of a region passes through. It
+// An interceptor is the SDK middleware that every call of a region passes through. It
 // limits, times out, classifies and retries.
-type guard struct {
+type interceptor struct {
 	region  string
 	onCall  func(Call)
 	limiter *limiter
@@ -51,25 +51,25 @@ func optional(ctx context.Context) context.Context {
 
 func isOptional(ctx context.Context) bool { return ctx.Value(optionalKey{}) != nil }
 
-func (g *guard) install(stack *middleware.Stack) error {
+func (i *interceptor) install(stack *middleware.Stack) error {
 	return errors.Join(
-		stack.Initialize.Add(middleware.InitializeMiddlewareFunc("spotd.Guard", g.call), middleware.Before),
-		stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("spotd.Wire", watchWire), middleware.After),
+		stack.Initialize.Add(middleware.InitializeMiddlewareFunc("spotd.Interceptor", i.call), middleware.Before),
+		stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("spotd.Send", checkAndSend), middleware.After),
 	)
 }
 
-func (g *guard) call(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (out middleware.InitializeOutput, md middleware.Metadata, _ error) {
+func (i *interceptor) call(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (out middleware.InitializeOutput, md middleware.Metadata, _ error) {
 	action := middleware.GetOperationName(ctx)
 	countCall(ctx, action)
 	write := permittedWriteOf(ctx, action)
 	ambiguous := false
 	for n := 1; ; n++ {
-		done, e := g.limiter.admit(ctx, action, in.Parameters, write.permit.Until)
+		done, e := i.limiter.acquire(ctx, action, in.Parameters, write.permit.Until)
 		if e != nil {
 			e.Ambiguous = ambiguous
 			return out, md, e
 		}
-		e, again := g.attempt(ctx, action, func(ctx context.Context) (err error) {
+		e, again := i.attempt(ctx, action, func(ctx context.Context) (err error) {
 			out, md, err = next.HandleInitialize(ctx, in)
 			return err
 		})
@@ -94,96 +94,97 @@ func (g *guard) call(ctx context.Context, in middleware.InitializeInput, next mi
 }
 
 // attempt sends once, and says whether sending again could help.
-func (g *guard) attempt(ctx context.Context, action string, send func(context.Context) error) (e *cloud.Error, again bool) {
+func (i *interceptor) attempt(ctx context.Context, action string, send func(context.Context) error) (e *cloud.Error, again bool) {
 	timeout := attemptTimeout
 	if isOptional(ctx) {
 		timeout = optionalTimeout
 	}
-	var w wire
-	timed, cancel := context.WithTimeout(context.WithValue(ctx, wireKey{}, &w), timeout)
+	var t sendTrace
+	timed, cancel := context.WithTimeout(context.WithValue(ctx, sendTraceKey{}, &t), timeout)
 	defer cancel()
 
 	start := time.Now()
 	err := send(timed)
-	call := Call{Region: g.region, Action: action, Duration: time.Since(start)}
+	call := Call{Region: i.region, Action: action, Duration: time.Since(start)}
 	if err != nil {
-		e, again = w.judge(timed, action, err)
+		e, again = t.translate(timed, action, err)
 		call.Code, call.Throttled = e.Code, isThrottle(e.Code)
 	}
 	switch {
 	case call.Throttled:
-		g.limiter.noteThrottle(action)
+		i.limiter.noteThrottle(action)
 	case call.Code == codeTimeout && isOptional(ctx) && ctx.Err() == nil:
-		g.limiter.restOptional(action)
+		i.limiter.pauseOptional(action)
 	}
-	if g.onCall != nil && w.tried {
-		g.onCall(call)
+	if i.onCall != nil && t.tried {
+		i.onCall(call)
 	}
 	return e, again
 }
 
-type wireKey struct{}
+type sendTraceKey struct{}
 
-// A wire records how far one attempt got.
-type wire struct {
+// A sendTrace records how far one attempt got.
+type sendTrace struct {
 	tried bool // it was handed to the HTTP client
 	// Only the standard transport reports these.
 	connecting, connected atomic.Bool
 	status                int // 0 without a reply
 }
 
-func watchWire(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+// checkAndSend checks the permit, and traces the attempt as the HTTP client sends it.
+func checkAndSend(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
 	// This is the last step before the HTTP client. Fetching credentials, which can be slow, is over.
 	action := middleware.GetOperationName(ctx)
 	if err := checkPermit(permittedWriteOf(ctx, action).permit, action); err != nil {
 		return middleware.DeserializeOutput{}, middleware.Metadata{}, err
 	}
-	w := ctx.Value(wireKey{}).(*wire)
-	w.tried = true
+	t := ctx.Value(sendTraceKey{}).(*sendTrace)
+	t.tried = true
 	out, md, err := next.HandleDeserialize(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { w.connecting.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) { w.connected.Store(true) },
+		GetConn: func(string) { t.connecting.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) { t.connected.Store(true) },
 	}), in)
 	if reply, ok := out.RawResponse.(*smithyhttp.Response); ok && err == nil {
-		w.status = reply.StatusCode
+		t.status = reply.StatusCode
 	}
 	return out, md, err
 }
 
-// judge turns the SDK's error into ours, and says whether to try again.
-func (w *wire) judge(ctx context.Context, action string, err error) (e *cloud.Error, again bool) {
-	if own, ok := errors.AsType[*cloud.Error](err); ok { // from the identity or the permit, before sending
+// translate turns the SDK's error into a cloud.Error, and says whether to try again.
+func (t *sendTrace) translate(ctx context.Context, action string, err error) (e *cloud.Error, again bool) {
+	if own, ok := errors.AsType[*cloud.Error](err); ok { // from the credentials or the permit, before sending
 		return new(*own), false
 	}
-	if api, ok := errors.AsType[smithy.APIError](err); ok && w.status != 0 {
+	if api, ok := errors.AsType[smithy.APIError](err); ok && t.status != 0 {
 		e = classify(action, api.ErrorCode(), api.ErrorMessage())
-		if w.status >= http.StatusInternalServerError && e.Class != cloud.NoCapacity && !isThrottle(e.Code) {
+		if t.status >= http.StatusInternalServerError && e.Class != cloud.NoCapacity && !isThrottle(e.Code) {
 			e.Class, e.Ambiguous = cloud.Unavailable, !isRead(action)
 		}
-		if w.status == http.StatusTooManyRequests {
+		if t.status == http.StatusTooManyRequests {
 			e.Class = cloud.Unavailable
 		}
 		return e, e.Class == cloud.Unavailable
 	}
 	e = &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeNoReply, Message: firstLine(err.Error())}
-	e.Ambiguous = !isRead(action) && w.mayHaveActed(err)
+	e.Ambiguous = !isRead(action) && t.mayHaveActed(err)
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		e.Code, e.Message = codeCanceled, "the call was given up"
 	case ctx.Err() != nil:
 		e.Code, e.Message = codeTimeout, "AWS did not answer in time"
-	case !w.tried: // the SDK would not build the request
+	case !t.tried: // the SDK would not build the request
 		e.Class, e.Code = cloud.Refused, ""
 	}
 	return e, e.Class == cloud.Unavailable
 }
 
-func (w *wire) mayHaveActed(err error) bool {
+func (t *sendTrace) mayHaveActed(err error) bool {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
 		return false
 	}
-	neverConnected := w.connecting.Load() && !w.connected.Load()
-	return w.tried && !neverConnected && w.status/100 != 4
+	neverConnected := t.connecting.Load() && !t.connected.Load()
+	return t.tried && !neverConnected && t.status/100 != 4
 }
 
 // jitter returns between half of d and all of it.

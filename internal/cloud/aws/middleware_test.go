@@ -81,8 +81,8 @@ func TestRetriesAndAmbiguity(t *testing.T) {
 		{"throttling did nothing", []ec2sim.Fault{throttle}, maxAttempts, cloud.Unavailable, false},
 		{"a server error may have acted", []ec2sim.Fault{{Code: "Strange", Status: 500}}, maxAttempts, cloud.Unavailable, true},
 		{"a lost reply may have acted", []ec2sim.Fault{{LoseReply: true}}, maxAttempts, cloud.Unavailable, true},
-		{"doubt outlasts a later refusal", []ec2sim.Fault{once(ec2sim.Fault{LoseReply: true}), refusal}, 2, cloud.Refused, true},
-		{"throttling leaves no doubt", []ec2sim.Fault{once(throttle), refusal}, 2, cloud.Refused, false},
+		{"a later refusal leaves it ambiguous", []ec2sim.Fault{once(ec2sim.Fault{LoseReply: true}), refusal}, 2, cloud.Refused, true},
+		{"a throttle is not ambiguous", []ec2sim.Fault{once(throttle), refusal}, 2, cloud.Refused, false},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
@@ -156,9 +156,9 @@ func TestWritesUseARaisedLimitUntilOneIsThrottled(t *testing.T) {
 		same(t, "waits while nothing is throttled", waits(), false)
 		r.sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
 		deleteTemplates(t.Context(), r, 1)
-		time.Sleep(probeRest / 2)
+		time.Sleep(probePause / 2)
 		same(t, "waits after a throttle", waits(), true)
-		time.Sleep(probeRest / 2)
+		time.Sleep(probePause / 2)
 		same(t, "waits once that is long ago", waits(), false)
 	})
 }

@@ -17,7 +17,7 @@ type rule struct {
 	phrases []string
 }
 
-// codeRules settle the class by themselves. The first match wins.
+// codeRules decide the class from the code alone. The first match wins.
 var codeRules = []rule{
 	{cloud.NoServiceRole, []string{"servicelinkedrole"}},
 	{cloud.BadRole, []string{"iamfleetroleinvalid"}},
@@ -49,7 +49,7 @@ var (
 	referenceCodes = []string{"invalidami", "invalidsubnet", "invalidgroup", "invalidkeypair", "invalidplacementgroup", "invalidsnapshot", "invalidinstancetype", "targetgroupnotfound"}
 )
 
-// classify is the one judge of AWS's words, wherever they were found.
+// classify gives a class to a code and message from AWS, wherever they were found.
 func classify(action, code, message string) *cloud.Error {
 	e := &cloud.Error{Class: classOf(action, code, message), Action: action, Code: code, Message: message}
 	if e.Class == cloud.Credentials {
@@ -62,16 +62,16 @@ func classOf(action, code, message string) cloud.Class {
 	switch {
 	case isThrottle(code):
 		return cloud.Unavailable
-	case mentions(message, "not a modifiable fleet request type"): // shares Busy's code
+	case containsAny(message, "not a modifiable fleet request type"): // shares Busy's code
 		return cloud.Refused
-	case code == "Unsupported" && mentions(message, "availability zone"):
+	case code == "Unsupported" && containsAny(message, "availability zone"):
 		return cloud.NoCapacity
 	case code == "InvalidID", code == "InvalidTarget": // from tagging and from ELB
 		return cloud.NotFound
-	case isRead(action) && (mentions(code, absenceCodes...) || mentions(code, "malformed")):
+	case isRead(action) && (containsAny(code, absenceCodes...) || containsAny(code, "malformed")):
 		return cloud.NotFound
-	case mentions(code, absenceCodes...):
-		if mentions(code, referenceCodes...) {
+	case containsAny(code, absenceCodes...):
+		if containsAny(code, referenceCodes...) {
 			return cloud.Refused
 		}
 		return cloud.NotFound
@@ -83,7 +83,7 @@ func classOf(action, code, message string) cloud.Class {
 		return class
 	}
 	switch {
-	case mentions(code, "constraint"): // a Spot request that no pool can hold
+	case containsAny(code, "constraint"): // a Spot request that no pool can hold
 		return cloud.NoCapacity
 	case isVague(code), code == "unexpectedError":
 		return cloud.Unavailable
@@ -93,14 +93,14 @@ func classOf(action, code, message string) cloud.Class {
 
 func match(rules []rule, text string) (cloud.Class, bool) {
 	for _, r := range rules {
-		if mentions(text, r.phrases...) {
+		if containsAny(text, r.phrases...) {
 			return r.class, true
 		}
 	}
 	return cloud.Refused, false
 }
 
-func mentions(text string, phrases ...string) bool {
+func containsAny(text string, phrases ...string) bool {
 	text = strings.ToLower(text)
 	return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(text, p) })
 }
@@ -110,8 +110,8 @@ func isThrottle(code string) bool {
 	return ok
 }
 
-// isVague reports whether a history subtype says only that a fleet is resting.
-func isVague(code string) bool { return mentions(code, "blacklisted", "progresshalted") }
+// isVague reports whether a history subtype says only that a fleet has stopped trying, and not why.
+func isVague(code string) bool { return containsAny(code, "blacklisted", "progresshalted") }
 
 // isFleetModify reports whether an action must not be repeated while an earlier
 // attempt may still land: that could undo a later change, unknown to the caller.
@@ -123,7 +123,7 @@ func isRead(action string) bool {
 	return strings.HasPrefix(action, "Describe") || strings.HasPrefix(action, "Get") || action == "ReceiveMessage"
 }
 
-// asError finds the Error inside the SDK's wrapping. What has none is a context's.
+// asError finds the Error inside the SDK's wrapping. An error without one comes from a context.
 func asError(err error) *cloud.Error {
 	if err == nil {
 		return nil
@@ -134,8 +134,8 @@ func asError(err error) *cloud.Error {
 	return &cloud.Error{Class: cloud.Unavailable, Message: err.Error()}
 }
 
-// plain is asError for a return statement, where a nil *Error would not be nil.
-func plain(err error) error {
+// bareError is asError for a return statement, where a nil *cloud.Error would not be a nil error.
+func bareError(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -176,8 +176,8 @@ func ambiguous(err error) *cloud.Error {
 	return &e
 }
 
-// incomplete is a successful reply that lacks its result.
-func incomplete(action string) *cloud.Error {
+// incompleteReply is the error for a successful reply that lacks its result.
+func incompleteReply(action string) *cloud.Error {
 	return &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeNoReply, Message: "the reply is incomplete", Ambiguous: !isRead(action)}
 }
 

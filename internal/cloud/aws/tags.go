@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -15,6 +16,65 @@ import (
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 )
+
+// The tags that EC2 puts on instances.
+const (
+	tagEC2Fleet        = "aws:ec2:fleet-id"
+	tagSpotFleet       = "aws:ec2spot:fleet-request-id"
+	tagTemplateID      = "aws:ec2launchtemplate:id"
+	tagTemplateVersion = "aws:ec2launchtemplate:version"
+)
+
+// tagList is sorted, so that a repeated call has the same parameters.
+func tagList(tags map[string]string) []types.Tag {
+	return conv.Map(slices.Sorted(maps.Keys(tags)), func(key string) types.Tag {
+		return types.Tag{Key: &key, Value: new(tags[key])}
+	})
+}
+
+func tagSpecs(resource types.ResourceType, tags map[string]string) []types.TagSpecification {
+	if len(tags) == 0 {
+		return nil
+	}
+	return []types.TagSpecification{{ResourceType: resource, Tags: tagList(tags)}}
+}
+
+// TagMap leaves out EC2's own tags. It is never nil.
+func TagMap(tags []types.Tag) map[string]string {
+	m := map[string]string{}
+	for _, t := range tags {
+		if !isSystemTag(t) {
+			m[aws.ToString(t.Key)] = aws.ToString(t.Value)
+		}
+	}
+	return m
+}
+
+func isSystemTag(t types.Tag) bool { return strings.HasPrefix(aws.ToString(t.Key), "aws:") }
+
+func tagValue(tags []types.Tag, key string) string {
+	for _, t := range tags {
+		if aws.ToString(t.Key) == key {
+			return aws.ToString(t.Value)
+		}
+	}
+	return ""
+}
+
+func (r *Region) Tag(ctx context.Context, ids []string, set map[string]string, remove []string) error {
+	return bareError(inChunksOfKnown(ids, writeBatch, func(ids []string) (err error) {
+		// Removing comes first, to make room under the limit on tags. Without
+		// keys it would remove them all.
+		if len(remove) > 0 {
+			keys := conv.Map(remove, func(key string) types.Tag { return types.Tag{Key: &key} })
+			_, err = r.ec2.DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: ids, Tags: keys})
+		}
+		if len(set) > 0 && err == nil {
+			_, err = r.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: ids, Tags: tagList(set)})
+		}
+		return err
+	}))
+}
 
 func (r *Region) Tagged(ctx context.Context) ([]cloud.Tagged, error) {
 	var mu sync.Mutex
@@ -33,7 +93,7 @@ func (r *Region) Tagged(ctx context.Context) ([]cloud.Tagged, error) {
 		}
 	}
 	owned := filter("tag-key", cloud.TagOwner)
-	err := together(
+	err := concurrently(
 		func() error { return r.describeFleets(ctx, spotdv1.Kind_KIND_EC2_FLEET, nil, addGroup) },
 		func() error { return r.describeFleets(ctx, spotdv1.Kind_KIND_SPOT_FLEET, nil, addGroup) },
 		func() error { return r.describeSpotRequests(ctx, addGroup, owned) },
@@ -56,7 +116,7 @@ func (r *Region) Tagged(ctx context.Context) ([]cloud.Tagged, error) {
 		},
 	)
 	if err != nil {
-		return nil, plain(err)
+		return nil, bareError(err)
 	}
 	return slices.SortedFunc(maps.Values(found), func(a, b cloud.Tagged) int { return cmp.Compare(a.ID, b.ID) }), nil
 }

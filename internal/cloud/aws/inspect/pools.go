@@ -19,23 +19,23 @@ type flatPool struct {
 	settings *spotdv1.Pool
 }
 
-// fold writes pools into a spec as a person would: as types x places, with what
-// all of them share at the top.
-func fold(s *spotdv1.Spec, pools []flatPool) {
+// compactPools writes pools into a spec as a person would: as lists of types and places,
+// with what all of them share at the top.
+func compactPools(s *spotdv1.Spec, pools []flatPool) {
 	slices.SortStableFunc(pools, func(a, b flatPool) int { return cmp.Compare(a.instanceType, b.instanceType) })
 	var byType []*spotdv1.Pool
 	for _, p := range pools {
 		entry := proto.CloneOf(p.settings)
 		entry.InstanceTypes = conv.Distinct([]string{p.instanceType})
 		entry.Subnets, entry.Zones = conv.Distinct([]string{p.place.Subnet}), conv.Distinct([]string{p.place.Zone})
-		byType = merge(byType, entry, "subnets")
+		byType = mergePool(byType, entry, "subnets")
 	}
 	var byZone, entries []*spotdv1.Pool
 	for _, entry := range byType {
-		byZone = merge(byZone, entry, "zones")
+		byZone = mergePool(byZone, entry, "zones")
 	}
 	for _, entry := range byZone {
-		entries = merge(entries, entry, "instance_types")
+		entries = mergePool(entries, entry, "instance_types")
 	}
 	if len(entries) == 0 {
 		return
@@ -43,21 +43,21 @@ func fold(s *spotdv1.Spec, pools []flatPool) {
 
 	if entries[0].Launch != nil {
 		s.Launch = &spotdv1.Launch{}
-		hoist(s.Launch, conv.Map(entries, (*spotdv1.Pool).GetLaunch))
+		moveShared(s.Launch, conv.Map(entries, (*spotdv1.Pool).GetLaunch))
 		s.Launch = conv.NonEmpty(s.Launch)
 		for _, entry := range entries {
 			entry.Launch = conv.NonEmpty(entry.Launch)
 		}
 	}
-	hoist(s, entries)
+	moveShared(s, entries)
 	if len(entries) > 1 || proto.Size(entries[0]) > 0 {
 		s.Pools = entries
 	}
 }
 
-// merge adds an entry to one that differs from it only in the named list, or
+// mergePool adds an entry to one that differs from it only in the named list, or
 // else appends it. An empty list means "any", and so joins with nothing.
-func merge(entries []*spotdv1.Pool, entry *spotdv1.Pool, name protoreflect.Name) []*spotdv1.Pool {
+func mergePool(entries []*spotdv1.Pool, entry *spotdv1.Pool, name protoreflect.Name) []*spotdv1.Pool {
 	from := entry.ProtoReflect()
 	fields := from.Descriptor().Fields()
 	list := fields.ByName(name)
@@ -77,9 +77,9 @@ func merge(entries []*spotdv1.Pool, entry *spotdv1.Pool, name protoreflect.Name)
 	return append(entries, entry)
 }
 
-// hoist moves each field that all entries have alike to top, if that has one of
+// moveShared moves each field that all entries have alike to top, if that has one of
 // the same name.
-func hoist[M proto.Message](top proto.Message, entries []M) {
+func moveShared[M proto.Message](top proto.Message, entries []M) {
 	first := entries[0].ProtoReflect()
 	proto.Clone(entries[0]).ProtoReflect().Range(func(f protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		above := top.ProtoReflect().Descriptor().Fields().ByName(f.Name())

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func TestCarpool(t *testing.T) {
+func TestBatcher(t *testing.T) {
 	errBad := errors.New("bad id")
 	for _, tc := range []struct {
 		name  string
@@ -23,7 +23,7 @@ func TestCarpool(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var c carpool[string]
+				var c batcher[string]
 				var calls atomic.Int32
 				load := func(ids []string) (map[string]string, error) {
 					calls.Add(1)
