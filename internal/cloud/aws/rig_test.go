@@ -256,10 +256,6 @@ func (r *rig) launch(s *spotdv1.Spec) (groups []cloud.GroupRef) {
 	return groups
 }
 
-func idsOf(groups []cloud.GroupRef) []string {
-	return conv.Map(groups, func(g cloud.GroupRef) string { return g.ID })
-}
-
 func (r *rig) read(q cloud.Query) cloud.Observation {
 	r.t.Helper()
 	o := r.Read(r.t.Context(), []cloud.Query{q})[0]
