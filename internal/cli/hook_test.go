@@ -233,3 +233,11 @@ func TestHookRunsAgainForAReinstatedInstance(t *testing.T) {
 	h.later <- instanceEvent("REINSTATED", pending)
 	h.awaitText("i-1: ready confirmed", 2)
 }
+
+func TestHookBoundsADrainThatNobodyAwaits(t *testing.T) {
+	t.Parallel()
+	h := startHook(t, "--on drain", gated, "")
+	h.later <- instanceEvent("DRAINING", `id:"i-1" drain_cause:DRAIN_CAUSE_RETIRED`) + instanceEvent("TERMINATED", `id:"i-1"`)
+	h.awaitText("started i-1", 1)
+	h.awaitText("i-1: the command was ended", 1)
+}
