@@ -25,9 +25,9 @@ install: build
 	install -d '$(DESTDIR)$(BINDIR)'
 	install -m 755 bin/spotd bin/spotcli bin/ec2sim '$(DESTDIR)$(BINDIR)'
 
-# Two suites live through weeks of virtual time, which under the race detector
+# Some suites live through weeks of virtual time, which under the race detector
 # takes minutes. The others race the same code.
-LONG_LIVED := $(MODULE)/internal/reconcile $(MODULE)/test/capacity
+LONG_LIVED := $(MODULE)/internal/reconcile $(MODULE)/test/capacity $(MODULE)/test/upgrade
 test:
 	@go test $(RACE) $(filter-out $(LONG_LIVED),$(shell go list ./...))
 	@go test $(LONG_LIVED)

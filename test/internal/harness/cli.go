@@ -20,7 +20,7 @@ type Result struct {
 // Command prepares spotd, spotcli or ec2sim, to run in the daemon's directory and environment.
 func (d *Daemon) Command(binary string, args ...string) *exec.Cmd {
 	d.t.Helper()
-	cmd := exec.Command(filepath.Join(BinDir(d.t), binary), args...)
+	cmd := exec.Command(filepath.Join(d.BinDir, binary), args...)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = d.Dir, slices.Clone(d.Env), diesWithParent()
 	return cmd
 }

@@ -28,6 +28,8 @@ type Daemon struct {
 	StateDir string
 	// ConfigFile starts out empty.
 	ConfigFile string
+	// BinDir has the binaries that Command runs. It starts out as the current builds.
+	BinDir string
 	// Flags are spotd's. Of a flag that is given twice, the last counts.
 	Flags []string
 	// Env is the whole environment of spotd and spotcli. The last of a name counts.
@@ -83,12 +85,12 @@ func StartSandbox(t T, flags ...string) *Daemon {
 func newDaemon(t T) *Daemon {
 	t.Helper()
 	dir := TempDir(t)
-	d := &Daemon{t: t, Dir: dir, Socket: filepath.Join(dir, "spotd.sock"), StateDir: filepath.Join(dir, "state")}
+	d := &Daemon{t: t, BinDir: BinDir(t), Dir: dir, Socket: filepath.Join(dir, "spotd.sock"), StateDir: filepath.Join(dir, "state")}
 	d.Addr, d.ConfigFile = "unix://"+d.Socket, d.WriteFile("config.yaml", "")
 	d.Flags = []string{"--config", d.ConfigFile, "--listen", d.Addr, "--poll-interval", "200ms"}
 	must(t, os.Mkdir(filepath.Join(dir, "tmp"), 0o700))
 	d.Env = []string{
-		"PATH=" + BinDir(t) + string(filepath.ListSeparator) + os.Getenv("PATH"),
+		"PATH=" + d.BinDir + string(filepath.ListSeparator) + os.Getenv("PATH"),
 		"HOME=" + dir, "TMPDIR=" + filepath.Join(dir, "tmp"),
 		"XDG_RUNTIME_DIR=" + filepath.Join(dir, "run"), "XDG_STATE_HOME=" + filepath.Join(dir, ".local", "state"),
 		"AWS_EC2_METADATA_DISABLED=true", client.AddrEnv + "=" + d.Addr,

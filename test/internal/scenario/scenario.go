@@ -38,6 +38,7 @@ const PollInterval = time.Minute
 // Options describe a scenario.
 type Options struct {
 	Sim          ec2sim.Options
+	State        state.Options
 	PollInterval time.Duration
 	// EventsQueue has the daemon read the simulator's queue.
 	EventsQueue bool
@@ -85,10 +86,16 @@ func RunKinds(t *testing.T, kinds []Kind, opts Options, test func(*Scenario, Kin
 func Test(t *testing.T, opts Options, test func(*Scenario)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		s := start(t, ec2sim.New(opts.Sim), opts, nil)
-		defer s.showEventsIfFailed()
-		test(s)
+		test(StartOn(t, ec2sim.New(opts.Sim), opts, nil))
 	})
+}
+
+// StartOn starts a scenario in the caller's synctest bubble, with a simulator
+// that has a past and the content of the state file that goes with it.
+func StartOn(t *testing.T, sim *ec2sim.Sim, opts Options, stateFile []byte) *Scenario {
+	s := start(t, sim, opts, stateFile)
+	t.Cleanup(s.showEventsIfFailed)
+	return s
 }
 
 // start starts a daemon on a state file with the given content, or on a new one.
@@ -102,7 +109,7 @@ func start(t *testing.T, sim *ec2sim.Sim, opts Options, stateFile []byte) *Scena
 	}
 	s.Daemon = servicetest.Start(t, servicetest.Options{
 		Sim: sim, AWS: s.Link.Client(), PollInterval: cmp.Or(opts.PollInterval, PollInterval), EventsQueue: opts.EventsQueue,
-		OpenStore: func() (*state.Store, error) { return state.Open(s.statePath, state.Options{}) },
+		OpenStore: func() (*state.Store, error) { return state.Open(s.statePath, opts.State) },
 	})
 	return s
 }
