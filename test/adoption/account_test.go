@@ -8,6 +8,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
@@ -63,7 +64,7 @@ func (a *account) adopting(name string, ids ...string) *spotdv1.SpotRequest {
 	a.T.Helper()
 	found, err := a.API().Inspect(a.T.Context(), &spotdv1.InspectRequest{Ids: ids})
 	a.Check(err)
-	scenario.Equal(a.T, "what the spec cannot express", found.Unexpressed, []string{})
+	expect.Equal(a.T, "what the spec cannot express", found.Unexpressed, []string{})
 	return &spotdv1.SpotRequest{Name: name, Adopt: ids, Spec: found.Spec}
 }
 
@@ -95,8 +96,8 @@ func (a *account) wantUndisturbed(request *spotdv1.SpotRequest) {
 	a.T.Helper()
 	events, conditions := a.driftEvents(request.Name)
 	plan := a.PlanAll(request).Plans[0]
-	scenario.Equal(a.T, "drift of "+request.Name, slices.Concat(events, conditions), []string{})
-	scenario.Equal(a.T, "drift in the plan of "+request.Name, driftIn(plan.Drift), []string{})
+	expect.Equal(a.T, "drift of "+request.Name, slices.Concat(events, conditions), []string{})
+	expect.Equal(a.T, "drift in the plan of "+request.Name, driftIn(plan.Drift), []string{})
 	if impact := plan.Impact; plan.Action != spotdv1.Action_ACTION_NONE || len(plan.Changes) > 0 ||
 		impact.GetNewGroup() || impact.GetReplacedInstances()+impact.GetRemovedInstances() > 0 {
 		a.T.Errorf("the plan is not empty: %v", plan)

@@ -9,6 +9,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
@@ -21,7 +22,7 @@ const (
 func (a *account) theirs(k scenario.Kind) []string {
 	ids := a.others.create(k)
 	time.Sleep(settling)
-	scenario.Equal(a.T, "their instances", len(a.Live()), 4)
+	expect.Equal(a.T, "their instances", len(a.Live()), 4)
 	slices.Sort(ids)
 	return ids
 }
@@ -43,7 +44,7 @@ func (a *account) wantImage(want string, count int) {
 	for _, i := range a.Live() {
 		got = append(got, i.Image)
 	}
-	scenario.Equal(a.T, "the images that run", got, slices.Repeat([]string{want}, count))
+	expect.Equal(a.T, "the images that run", got, slices.Repeat([]string{want}, count))
 }
 
 func TestAdoptionWritesNothingButTags(t *testing.T) {
@@ -54,19 +55,19 @@ func TestAdoptionWritesNothingButTags(t *testing.T) {
 				ids := a.theirs(k)
 				running, writes := scenario.IDs(a.Live()), a.WatchWrites()
 				request := a.adopting("web", ids...)
-				scenario.Equal(a.T, "the plan's action", a.PlanAll(request).Plans[0].Action, spotdv1.Action_ACTION_ADOPT)
-				scenario.Equal(a.T, "writes before the apply", writes(), []string{})
+				expect.Equal(a.T, "the plan's action", a.PlanAll(request).Plans[0].Action, spotdv1.Action_ACTION_ADOPT)
+				expect.Equal(a.T, "writes before the apply", writes(), []string{})
 
 				a.ReachAll(request)
 				a.wantUndisturbed(request)
 				a.Restart()
 				time.Sleep(settling)
 				a.wantUndisturbed(request)
-				scenario.Equal(a.T, "writes", writes("CreateTags"), []string{})
-				scenario.Equal(a.T, "groups", a.Groups(), ids)
-				scenario.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
-				scenario.Equal(a.T, "ready capacity", a.Status().ReadyCapacity, 4.0)
-				scenario.Equal(a.T, "owners", a.owners("spotd:request"), []string{"web"})
+				expect.Equal(a.T, "writes", writes("CreateTags"), []string{})
+				expect.Equal(a.T, "groups", a.Groups(), ids)
+				expect.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
+				expect.Equal(a.T, "ready capacity", a.Status().ReadyCapacity, 4.0)
+				expect.Equal(a.T, "owners", a.owners("spotd:request"), []string{"web"})
 			})
 		})
 	}
@@ -79,11 +80,11 @@ func TestWhatAnotherRequestOwnsCannotBeAdopted(t *testing.T) {
 		for _, takeOver := range []bool{false, true} {
 			a.WantRefusal(a.TryApply(&spotdv1.ApplyRequest{TakeOver: takeOver}, second), owned, "belongs to the request first; release that one first")
 		}
-		scenario.Equal(a.T, "writes", writes(), []string{})
+		expect.Equal(a.T, "writes", writes(), []string{})
 
 		ids := a.others.create(k)
 		a.WantRefusal(a.TryApply(nil, a.adopting("one", ids...), a.adopting("two", ids...)), owned, "belongs to the request one")
-		scenario.Equal(a.T, "whether one of the two was stored", a.Of("one").Get() != nil, false)
+		expect.Equal(a.T, "whether one of the two was stored", a.Of("one").Get() != nil, false)
 	})
 }
 
@@ -108,24 +109,24 @@ func TestALostStateIsRecoveredOnlyOnPurpose(t *testing.T) {
 				writes, request := a.WatchWrites(), recovery(a, k, ids)
 				a.WantRefusal(a.TryApply(nil, request), owned, "--take-over")
 				time.Sleep(settling)
-				scenario.Equal(a.T, "writes before it is taken over", writes(), []string{})
+				expect.Equal(a.T, "writes before it is taken over", writes(), []string{})
 
 				a.Check(a.TryApply(&spotdv1.ApplyRequest{TakeOver: true}, request))
 				a.AwaitPhase(spotdv1.Status_Ready)
 				a.wantUndisturbed(request)
-				scenario.Equal(a.T, "writes", writes("CreateTags", "ModifyInstanceAttribute"), []string{})
-				scenario.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
-				scenario.Equal(a.T, "owners", a.owners("spotd:owner"), []string{a.StoreID()})
-				scenario.Equal(a.T, "strays", len(a.Strays()), 0)
+				expect.Equal(a.T, "writes", writes("CreateTags", "ModifyInstanceAttribute"), []string{})
+				expect.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
+				expect.Equal(a.T, "owners", a.owners("spotd:owner"), []string{a.StoreID()})
+				expect.Equal(a.T, "strays", len(a.Strays()), 0)
 
 				a.ReachAll(scenario.Edited(request, newImage))
 				a.wantImage(nextImage, 2)
 				if k != spotInstance {
-					scenario.Equal(a.T, "the fleet after a roll", a.Groups(), ids)
+					expect.Equal(a.T, "the fleet after a roll", a.Groups(), ids)
 				}
 				a.Delete()
 				time.Sleep(time.Minute)
-				scenario.Equal(a.T, "what is left", a.tags(), map[string]map[string]string{})
+				expect.Equal(a.T, "what is left", a.tags(), map[string]map[string]string{})
 			})
 		})
 	}
@@ -138,24 +139,24 @@ func TestReleaseLeavesEverythingRunningAndCanBeUndone(t *testing.T) {
 		ids, before, writes := a.Groups(), a.tags(), a.WatchWrites()
 		a.Release()
 		time.Sleep(settling)
-		scenario.Equal(a.T, "writes", writes("DeleteTags"), []string{})
+		expect.Equal(a.T, "writes", writes("DeleteTags"), []string{})
 		for _, tags := range before {
 			maps.DeleteFunc(tags, func(key, _ string) bool { return strings.HasPrefix(key, "spotd:") })
 		}
-		scenario.Equal(a.T, "everything, with its tags", a.tags(), before)
+		expect.Equal(a.T, "everything, with its tags", a.tags(), before)
 
 		// EC2 still replaces what it reclaims.
 		a.Check(a.Sim.Interrupt(a.Live()[0].ID, 0))
 		time.Sleep(settling)
 		running := scenario.IDs(a.Live())
-		scenario.Equal(a.T, "instances after an interruption", len(running), 2)
+		expect.Equal(a.T, "instances after an interruption", len(running), 2)
 
 		other := newAccount(a.NewDaemon())
 		request := other.adopting("again", ids...)
 		other.ReachAll(request)
 		other.wantUndisturbed(request)
-		scenario.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
-		scenario.Equal(a.T, "owners", a.owners("spotd:request"), []string{"again"})
+		expect.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
+		expect.Equal(a.T, "owners", a.owners("spotd:request"), []string{"again"})
 	})
 }
 
@@ -170,23 +171,23 @@ func TestAnInlineFleetScalesInPlaceAndRollsIntoANewOne(t *testing.T) {
 			for _, capacity := range []int32{6, 0, 3} {
 				request.Spec.Capacity = &capacity
 				a.ReachAll(request)
-				scenario.Equal(a.T, "groups", a.Groups(), ids)
+				expect.Equal(a.T, "groups", a.Groups(), ids)
 				a.wantImage(image, int(capacity))
 			}
-			scenario.Equal(a.T, "writes", writes("CreateTags", "ModifySpotFleetRequest", "TerminateInstances"), []string{})
+			expect.Equal(a.T, "writes", writes("CreateTags", "ModifySpotFleetRequest", "TerminateInstances"), []string{})
 
 			request = scenario.Edited(request, newImage)
 			impact := a.PlanAll(request).Plans[0].Impact
-			scenario.Equal(a.T, "the plan", []any{impact.NewGroup, impact.RetiredGroups, impact.ReplacedInstances, impact.LowestReadyCapacity}, []any{true, ids, int32(3), 3.0})
+			expect.Equal(a.T, "the plan", []any{impact.NewGroup, impact.RetiredGroups, impact.ReplacedInstances, impact.LowestReadyCapacity}, []any{true, ids, int32(3), 3.0})
 			start := time.Now()
 			a.ReachAll(request)
 			time.Sleep(settling)
 			a.wantImage(nextImage, 3)
 			span := a.Sim.World().CapacityRange(start, time.Now(), nil)
-			scenario.Equal(a.T, "the least ready and the most live", []float64{span.LowestReady, span.HighestLive}, []float64{3, 4})
-			scenario.Equal(a.T, "whether the old fleet is live", a.Fleet(ids[0]).Live, false)
+			expect.Equal(a.T, "the least ready and the most live", []float64{span.LowestReady, span.HighestLive}, []float64{3, 4})
+			expect.Equal(a.T, "whether the old fleet is live", a.Fleet(ids[0]).Live, false)
 			for _, i := range a.Live() {
-				scenario.Equal(a.T, "user data", i.UserData, "echo theirs")
+				expect.Equal(a.T, "user data", i.UserData, "echo theirs")
 			}
 			a.wantUndisturbed(request)
 		})
@@ -205,10 +206,10 @@ func TestTheTemplateOfAnAdoptedFleetStaysItsOwners(t *testing.T) {
 
 		a.ReachAll(scenario.Edited(request, func(s *spotdv1.Spec) { s.LaunchTemplate.Version = new("2") }))
 		a.wantImage(nextImage, 4)
-		scenario.Equal(a.T, "groups", a.Groups(), ids)
+		expect.Equal(a.T, "groups", a.Groups(), ids)
 		a.Delete()
 		time.Sleep(time.Minute)
-		scenario.Equal(a.T, "what is left", a.tags(), map[string]map[string]string{template: {}})
+		expect.Equal(a.T, "what is left", a.tags(), map[string]map[string]string{template: {}})
 	})
 }
 
@@ -231,11 +232,11 @@ func TestAFileThatDiffersFromEC2AdoptsNothing(t *testing.T) {
 			if path == "spec.capacity" || strings.Contains(path, "template") == (k == ec2Fleet) {
 				err := a.TryApply(nil, scenario.Edited(request, edit))
 				a.WantRefusal(err, invalid, path)
-				scenario.Equal(a.T, "whether the refusal shows user data", err != nil && strings.Contains(err.Error(), "echo theirs"), false)
+				expect.Equal(a.T, "whether the refusal shows user data", err != nil && strings.Contains(err.Error(), "echo theirs"), false)
 			}
 		}
 		time.Sleep(pollInterval)
-		scenario.Equal(a.T, "writes", writes(), []string{})
-		scenario.Equal(a.T, "whether it was stored", a.Get() != nil, false)
+		expect.Equal(a.T, "writes", writes(), []string{})
+		expect.Equal(a.T, "whether it was stored", a.Get() != nil, false)
 	})
 }

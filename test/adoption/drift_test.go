@@ -12,6 +12,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
@@ -151,11 +152,11 @@ func TestEachPolicyAgainstEachDrift(t *testing.T) {
 					events, conditions := a.driftEvents(string(p))
 					told(p, "the events", events)
 					undone := p == enforce || p == repair && !drift.ending
-					scenario.Equal(a.T, fmt.Sprintf("%s: whether it is undone", p), drift.undone(before[p], a.scene(string(p))), undone)
+					expect.Equal(a.T, fmt.Sprintf("%s: whether it is undone", p), drift.undone(before[p], a.scene(string(p))), undone)
 					standing, planned := driftIn(a.Of(string(p)).Status().Conditions), driftIn(a.PlanAll(request(p)).Plans[0].Drift)
 					if undone {
-						scenario.Equal(a.T, fmt.Sprintf("%s: drift that is left", p), slices.Concat(standing, planned), []string{})
-						scenario.Equal(a.T, fmt.Sprintf("%s: the phase", p), a.Of(string(p)).Status().Phase, spotdv1.Status_Ready)
+						expect.Equal(a.T, fmt.Sprintf("%s: drift that is left", p), slices.Concat(standing, planned), []string{})
+						expect.Equal(a.T, fmt.Sprintf("%s: the phase", p), a.Of(string(p)).Status().Phase, spotdv1.Status_Ready)
 					} else {
 						told(p, "the conditions", standing)
 						told(p, "a later plan", planned)
@@ -208,17 +209,17 @@ func TestAnAutoscalersTargetSurvivesATagEdit(t *testing.T) {
 			a.ReachAll(request)
 			time.Sleep(settling)
 
-			scenario.Equal(a.T, "the target", a.Fleet(id).Target, int(tc.target))
-			scenario.Equal(a.T, "the target in the status", a.Status().TargetCapacity, tc.target)
-			scenario.Equal(a.T, "instances", len(a.Live()), int(tc.target))
+			expect.Equal(a.T, "the target", a.Fleet(id).Target, int(tc.target))
+			expect.Equal(a.T, "the target in the status", a.Status().TargetCapacity, tc.target)
+			expect.Equal(a.T, "instances", len(a.Live()), int(tc.target))
 			for _, i := range a.Live() {
-				scenario.Equal(a.T, "the tag of "+i.ID, i.Tags["Team"], team)
+				expect.Equal(a.T, "the tag of "+i.ID, i.Tags["Team"], team)
 			}
 		}
 
 		a.ReachAll(scenario.Edited(request, func(s *spotdv1.Spec) { s.Capacity = new(int32(4)) }))
-		scenario.Equal(a.T, "the target once the user names one", a.Fleet(id).Target, 4)
-		scenario.Equal(a.T, "drift", driftIn(a.Status().Conditions), []string{})
+		expect.Equal(a.T, "the target once the user names one", a.Fleet(id).Target, 4)
+		expect.Equal(a.T, "drift", driftIn(a.Status().Conditions), []string{})
 	})
 }
 
@@ -239,7 +240,7 @@ func (a *account) wantQuiet(span time.Duration, requests ...*spotdv1.SpotRequest
 	a.T.Helper()
 	writes := a.WatchWrites()
 	time.Sleep(span)
-	scenario.Equal(a.T, "writes", writes(), []string{})
+	expect.Equal(a.T, "writes", writes(), []string{})
 	for _, request := range requests {
 		a.wantUndisturbed(request)
 	}
@@ -254,8 +255,8 @@ func TestAnInstanceThatItsUserStoppedIsNotDrift(t *testing.T) {
 			a.ReachAll(request)
 			a.others.Stop(a.Live()[0].ID)
 			a.wantQuiet(settling, request)
-			scenario.Equal(a.T, "the cause", a.Of("box").Status().Conditions[0].Reason, spotdv1.Reason_REASON_STOPPED_BY_USER)
-			scenario.Equal(a.T, "instances that ever were", len(a.Sim.World().Instances), 2)
+			expect.Equal(a.T, "the cause", a.Of("box").Status().Conditions[0].Reason, spotdv1.Reason_REASON_STOPPED_BY_USER)
+			expect.Equal(a.T, "instances that ever were", len(a.Sim.World().Instances), 2)
 		})
 	}
 }
@@ -265,8 +266,8 @@ func TestExpiryIsNotDrift(t *testing.T) {
 		request := a.request("web", k, "on_drift: enforce", "valid_until: "+time.Now().Add(4*time.Minute).UTC().Format(time.RFC3339))
 		a.ReachAll(request)
 		a.wantQuiet(4*time.Minute+settling, request)
-		scenario.Equal(a.T, "the phase", a.Status().Phase, spotdv1.Status_Finished)
-		scenario.Equal(a.T, "instances", len(a.Live()), 2)
+		expect.Equal(a.T, "the phase", a.Status().Phase, spotdv1.Status_Finished)
+		expect.Equal(a.T, "instances", len(a.Live()), 2)
 	})
 }
 
@@ -277,8 +278,8 @@ func TestAFinishedOneTimeRequestIsNotDrift(t *testing.T) {
 		a.others.Terminate(a.Live()[0].ID)
 		a.Check(a.Sim.Interrupt(a.Live()[0].ID, 0))
 		a.wantQuiet(settling, request)
-		scenario.Equal(a.T, "the phase", a.Of("job").Status().Phase, spotdv1.Status_Finished)
-		scenario.Equal(a.T, "instances", len(a.Live()), 0)
+		expect.Equal(a.T, "the phase", a.Of("job").Status().Phase, spotdv1.Status_Finished)
+		expect.Equal(a.T, "instances", len(a.Live()), 0)
 	})
 }
 
@@ -310,7 +311,7 @@ func TestAQuietHourOnAHostileEC2(t *testing.T) {
 
 			running, faults := scenario.IDs(a.Live()), a.Sim.FaultCounts()
 			a.wantQuiet(time.Hour, requests...)
-			scenario.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
+			expect.Equal(a.T, "instances", scenario.IDs(a.Live()), running)
 			for _, fault := range []ec2sim.FaultKind{ec2sim.FaultShortPage, ec2sim.FaultServerError} {
 				if a.Sim.FaultCounts()[fault] == faults[fault] {
 					a.T.Errorf("the hour had no %s, so it shows little", fault)

@@ -6,6 +6,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
@@ -122,5 +123,5 @@ func (s *story) wantCondition(reason spotdv1.Reason, words ...string) {
 
 func equal[V any](s *story, what string, got, want V) {
 	s.T.Helper()
-	scenario.Equal(s.T, what, got, want)
+	expect.Equal(s.T, what, got, want)
 }

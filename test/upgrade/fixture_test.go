@@ -16,6 +16,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
@@ -106,7 +107,7 @@ func (f *fixture) replay(t *testing.T) *ec2sim.Sim {
 		s.send(t, sim)
 	}
 	time.Sleep(time.Until(f.KillTime))
-	if scenario.Equal(t, "the replayed instances", instanceStates(sim.World()), f.Instances); t.Failed() {
+	if expect.Equal(t, "the replayed instances", instanceStates(sim.World()), f.Instances); t.Failed() {
 		t.Fatal("if the simulator was meant to change, run: go generate ./test/upgrade")
 	}
 	return sim

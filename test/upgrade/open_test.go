@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/service/servicetest"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/test/internal/scenario"
@@ -75,7 +76,7 @@ func TestTheOldestStateOpensWhole(t *testing.T) {
 	d := serveFile(t, f.stateFile(t))
 	shown := show(t, d)
 	finished := slices.DeleteFunc(shown.Events, func(e *spotdv1.Event) bool { return e.Type != spotdv1.EventType_EVENT_TYPE_ROLLOUT_FINISHED })
-	scenario.Equal(t, "the requests, instances and finished rollouts", []int{len(shown.Snapshot), len(shown.Instances), len(finished)}, []int{3, 7, 3})
+	expect.Equal(t, "the requests, instances and finished rollouts", []int{len(shown.Snapshot), len(shown.Instances), len(finished)}, []int{3, 7, 3})
 	for _, r := range shown.Snapshot {
 		if r.Status.Phase != spotdv1.Status_Ready || r.Status.Revision != 2 {
 			t.Errorf("%s has the status %v", r.Name, r.Status)

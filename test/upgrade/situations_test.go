@@ -9,6 +9,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
@@ -146,7 +147,7 @@ var situations = slices.Concat(callsInFlight(unsent), callsInFlight(sent), []sit
 			r.awaitInstances(6, awaits(spotdv1.Hook_HOOK_READY))
 		},
 		then: func(s *scenario.Scenario, _ *fixture) {
-			scenario.Equal(s.T, "the ready capacity before a signal", s.Status().ReadyCapacity, 0)
+			expect.Equal(s.T, "the ready capacity before a signal", s.Status().ReadyCapacity, 0)
 			s.Confirm(spotdv1.Hook_HOOK_READY, s.Awaiting(spotdv1.Hook_HOOK_READY)...)
 		},
 		want: &outcome{phase: spotdv1.Status_Ready, live: 2, image: simtest.Image, launched: 2, floor: 2},
@@ -213,7 +214,7 @@ var situations = slices.Concat(callsInFlight(unsent), callsInFlight(sent), []sit
 func confirmOneDrain(s *scenario.Scenario, f *fixture) {
 	before := slices.DeleteFunc(f.shown(s.T).Instances, func(i *spotdv1.Instance) bool { return i.Request != s.Name || i.Awaiting != spotdv1.Hook_HOOK_DRAIN })
 	confirmed, silent := before[0], before[1]
-	scenario.Equal(s.T, "the instances that await the hook", s.Awaiting(spotdv1.Hook_HOOK_DRAIN), []string{confirmed.Id, silent.Id})
+	expect.Equal(s.T, "the instances that await the hook", s.Awaiting(spotdv1.Hook_HOOK_DRAIN), []string{confirmed.Id, silent.Id})
 	s.Confirm(spotdv1.Hook_HOOK_DRAIN, confirmed.Id)
 	s.Eventually("the confirmed instance to end", func() bool { return !s.Instance(confirmed.Id).Live() })
 	s.T.Cleanup(func() {

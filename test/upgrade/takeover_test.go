@@ -16,6 +16,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
@@ -153,21 +154,21 @@ func (u *takeover) wantOutcome() {
 	u.Pass(30 * time.Minute)
 	if want == nil {
 		u.wantNoWrite()
-		scenario.Equal(u.T, "the instances", instanceStates(u.Sim.World()), instanceStates(u.before))
+		expect.Equal(u.T, "the instances", instanceStates(u.Sim.World()), instanceStates(u.before))
 	}
 	for _, r := range requests {
 		if want == nil {
-			scenario.Equal(u.T, r.Name+"'s phase", u.Of(r.Name).Status().Phase, spotdv1.Status_Ready)
+			expect.Equal(u.T, r.Name+"'s phase", u.Of(r.Name).Status().Phase, spotdv1.Status_Ready)
 		} else {
 			want.check(u.T, scenario.Kind(r.Name), u.Of(r.Name).Get().GetStatus().GetPhase(), u.Sim.World(), u.start)
 		}
 	}
-	scenario.Equal(u.T, "the number of strays", len(u.Strays()), 0)
+	expect.Equal(u.T, "the number of strays", len(u.Strays()), 0)
 	if want == nil || want.phase != gone {
 		writes := u.WatchWrites()
 		wantUnchanged(u.T, u.API(), u.fixture.Spec)
 		u.Pass(2 * time.Minute)
-		scenario.Equal(u.T, "the writes after an apply of the same file", writes(), nil)
+		expect.Equal(u.T, "the writes after an apply of the same file", writes(), nil)
 	}
 }
 

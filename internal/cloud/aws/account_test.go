@@ -11,7 +11,9 @@ import (
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/cloudtest"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 )
 
 func TestConnect(t *testing.T) {
@@ -33,17 +35,17 @@ func TestConnect(t *testing.T) {
 	}
 	t.Run("uses the SDK's chain", func(t *testing.T) {
 		setUp(t, nil)
-		c := must(Connect(t.Context(), Options{}))
-		same(t, "region", c.DefaultRegion(), "eu-west-2")
-		same(t, "account", must(c.ID(t.Context())), ec2sim.AccountID)
-		same(t, "overridden region", must(Connect(t.Context(), Options{Region: "us-west-2"})).DefaultRegion(), "us-west-2")
+		c := expect.Must(Connect(t.Context(), Options{}))
+		expect.Equal(t, "region", c.DefaultRegion(), "eu-west-2")
+		expect.Equal(t, "account", expect.Must(c.ID(t.Context())), ec2sim.AccountID)
+		expect.Equal(t, "overridden region", expect.Must(Connect(t.Context(), Options{Region: "us-west-2"})).DefaultRegion(), "us-west-2")
 	})
 	t.Run("the sandbox ignores it", func(t *testing.T) {
 		setUp(t, map[string]string{"AWS_PROFILE": "missing"})
 		sim := ec2sim.New(ec2sim.Options{})
-		c := must(Connect(t.Context(), Options{Sandbox: sim.Client()}))
-		must(c.ID(t.Context()))
-		same(t, "region", sim.Calls()[0].Region, "us-east-1")
+		c := expect.Must(Connect(t.Context(), Options{Sandbox: sim.Client()}))
+		expect.Must(c.ID(t.Context()))
+		expect.Equal(t, "region", sim.Calls()[0].Region, "us-east-1")
 	})
 	for advice, changes := range map[string]map[string]string{
 		"--region":          {"AWS_REGION": ""},
@@ -61,26 +63,27 @@ func TestConnect(t *testing.T) {
 }
 
 func TestRequireAccountChecksEachKeyOnce(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		key := "first"
 		r.account.identity.source = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
 			return aws.Credentials{AccessKeyID: key, SecretAccessKey: "dummy"}, nil
 		})
 		r.account.Require(ec2sim.AccountID)
 		call := func() error { return r.DeleteTemplate(t.Context(), "lt-0fffffffffffffff0") }
-		same(t, "calls with a new key", r.actions(func() { _ = call() }), []string{"DeleteLaunchTemplate", "GetCallerIdentity"})
-		same(t, "calls with a known key", r.actions(func() { _ = call() }), []string{"DeleteLaunchTemplate"})
+		expect.Equal(t, "calls with a new key", r.actions(func() { _ = call() }), []string{"DeleteLaunchTemplate", "GetCallerIdentity"})
+		expect.Equal(t, "calls with a known key", r.actions(func() { _ = call() }), []string{"DeleteLaunchTemplate"})
 
 		key = "second"
-		r.answer("GetCallerIdentity", "<GetCallerIdentityResponse><GetCallerIdentityResult><Account>999999999999</Account></GetCallerIdentityResult></GetCallerIdentityResponse>")
-		same(t, "calls with another account's key", r.actions(func() {
-			same(t, "ambiguous", failure(t, call(), cloud.Credentials).Ambiguous, false)
+		r.Answer("GetCallerIdentity", "<GetCallerIdentityResponse><GetCallerIdentityResult><Account>999999999999</Account></GetCallerIdentityResult></GetCallerIdentityResponse>")
+		expect.Equal(t, "calls with another account's key", r.actions(func() {
+			expect.Equal(t, "ambiguous", cloudtest.Failure(t, call(), cloud.Credentials).Ambiguous, false)
 		}), nil)
 
-		key, r.intercept = "third", nil
-		r.sim.AddFault(ec2sim.Fault{Action: "GetCallerIdentity", Status: 500})
-		same(t, "calls while STS is down", conv.Distinct(r.actions(func() { _ = failure(t, call(), cloud.Unavailable) })), []string{"GetCallerIdentity"})
-		r.sim.ClearFaults()
-		_ = failure(t, call(), cloud.NotFound)
+		key = "third"
+		r.Link.Restore()
+		r.Sim.AddFault(ec2sim.Fault{Action: "GetCallerIdentity", Status: 500})
+		expect.Equal(t, "calls while STS is down", conv.Distinct(r.actions(func() { _ = cloudtest.Failure(t, call(), cloud.Unavailable) })), []string{"GetCallerIdentity"})
+		r.Sim.ClearFaults()
+		_ = cloudtest.Failure(t, call(), cloud.NotFound)
 	})
 }

@@ -15,16 +15,17 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/expect"
 )
 
 // calledActions finds every action that the adapter can call: none can be
 // called without naming its input type.
 func calledActions(t *testing.T) (actions []string) {
-	for _, path := range must(filepath.Glob("*.go")) {
+	for _, path := range expect.Must(filepath.Glob("*.go")) {
 		if strings.HasSuffix(path, "_test.go") {
 			continue
 		}
-		file := must(parser.ParseFile(token.NewFileSet(), path, nil, 0))
+		file := expect.Must(parser.ParseFile(token.NewFileSet(), path, nil, 0))
 		services := map[string]string{} // by the package's name in this file
 		for _, imported := range file.Imports {
 			if _, service, found := strings.Cut(strings.Trim(imported.Path.Value, `"`), "aws-sdk-go-v2/service/"); found {
@@ -58,7 +59,7 @@ func TestPolicyAllowsExactlyWhatIsCalled(t *testing.T) {
 			Condition json.RawMessage
 		}
 	}
-	ok(t, json.Unmarshal(must(os.ReadFile("../../../deploy/iam-policy.json")), &policy))
+	expect.NoError(t, json.Unmarshal(expect.Must(os.ReadFile("../../../deploy/iam-policy.json")), &policy))
 	var allowed []string
 	for _, s := range policy.Statement {
 		allowed = append(allowed, s.Action...)
@@ -76,7 +77,7 @@ func TestPolicyAllowsExactlyWhatIsCalled(t *testing.T) {
 	}
 	// EC2 checks these on the caller's behalf.
 	implied := []string{"ec2:RunInstances", "iam:PassRole", "iam:CreateServiceLinkedRole"}
-	same(t, "actions", conv.Distinct(allowed), conv.Distinct(append(calledActions(t), implied...)))
+	expect.Equal(t, "actions", conv.Distinct(allowed), conv.Distinct(append(calledActions(t), implied...)))
 }
 
 func TestQueueGetsExactlyTheEventsThatAreRead(t *testing.T) {
@@ -87,6 +88,6 @@ func TestQueueGetsExactlyTheEventsThatAreRead(t *testing.T) {
 			} `yaml:"Properties"`
 		} `yaml:"Resources"`
 	}
-	ok(t, yaml.Unmarshal(must(os.ReadFile("../../../deploy/events-queue.yaml")), &stack))
-	same(t, "events", conv.Distinct(stack.Resources["Rule"].Properties.EventPattern["detail-type"]), slices.Sorted(maps.Keys(noticeKinds)))
+	expect.NoError(t, yaml.Unmarshal(expect.Must(os.ReadFile("../../../deploy/events-queue.yaml")), &stack))
+	expect.Equal(t, "events", conv.Distinct(stack.Resources["Rule"].Properties.EventPattern["detail-type"]), slices.Sorted(maps.Keys(noticeKinds)))
 }

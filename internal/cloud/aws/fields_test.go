@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -92,7 +93,7 @@ func TestTemplateHasAllOfALaunchSpecification(t *testing.T) {
 	for _, blueprint := range []*statepb.Blueprint{withInterface, without} {
 		data := templateData(&statepb.CreateTemplate{Blueprint: blueprint})
 		data.CreditSpecification, data.MetadataOptions = nil, nil // only a template has these
-		same(t, "fields", setFields(data), setFields(launchSpecification(blueprint, nil)))
+		expect.Equal(t, "fields", setFields(data), setFields(launchSpecification(blueprint, nil)))
 	}
 }
 
@@ -120,18 +121,18 @@ func TestEC2FleetHasAllOfASpotFleet(t *testing.T) {
 		want[moved.Replace(path)] = value
 	}
 	want[".ExcessCapacityTerminationPolicy"], want[".TagSpecifications.0.ResourceType"] = "no-termination", "fleet"
-	same(t, "fields", setFields(ec2FleetInput("token", f)), want)
+	expect.Equal(t, "fields", setFields(ec2FleetInput("token", f)), want)
 }
 
 func TestOverridesAreReadAsTheyWereSent(t *testing.T) {
 	overrides := everyOverride()
 	var echo types.FleetData // EC2 replies with the same names in other types
-	ok(t, json.Unmarshal(must(json.Marshal(ec2FleetConfigs(overrides))), &echo.LaunchTemplateConfigs))
-	same(t, "of an EC2 Fleet", ec2FleetGroup(&echo).Overrides, overrides)
+	expect.NoError(t, json.Unmarshal(expect.Must(json.Marshal(ec2FleetConfigs(overrides))), &echo.LaunchTemplateConfigs))
+	expect.Equal(t, "of an EC2 Fleet", ec2FleetGroup(&echo).Overrides, overrides)
 
 	config := &types.SpotFleetRequestConfigData{LaunchTemplateConfigs: spotFleetConfigs(overrides)}
-	same(t, "of a Spot Fleet", spotFleetGroup(&types.SpotFleetRequestConfig{SpotFleetRequestConfig: config}).Overrides, overrides)
+	expect.Equal(t, "of a Spot Fleet", spotFleetGroup(&types.SpotFleetRequestConfig{SpotFleetRequestConfig: config}).Overrides, overrides)
 
 	_, rest := DecodeRequirements(requirements(overrides[0].Requirements))
-	same(t, "requirements that were not read", setFields(rest), nil)
+	expect.Equal(t, "requirements that were not read", setFields(rest), nil)
 }

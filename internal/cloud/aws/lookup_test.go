@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/cloudtest"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -14,11 +16,11 @@ import (
 const alias = "ssm:/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-arm64"
 
 func TestLookupFindsWhatExistsBesideWhatDoesNot(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		const vpc, snapshot = "vpc-00000000000000001", "snap-00000000000000001"
-		template := r.intents(simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template
+		template := r.Intents(cloudtest.Simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template
 		latest := spec.TemplateName{Name: "spotd-token-1", Version: "$Latest"}
-		c := must(r.Lookup(t.Context(), spec.Needs{
+		c := expect.Must(r.Lookup(t.Context(), spec.Needs{
 			Images:          []string{alias, "ssm:/none", "ami-0fffffffffffffff0", "junk"},
 			Subnets:         []string{subnetB, "subnet-0fffffffffffffff0"},
 			Zones:           []string{"us-east-1z"},
@@ -32,7 +34,7 @@ func TestLookupFindsWhatExistsBesideWhatDoesNot(t *testing.T) {
 		}))
 		arm := spec.Image{ID: armImage, Architecture: "arm64", RootDevice: "/dev/xvda", RootSizeGiB: 8}
 		zones := []string{"us-east-1a", "us-east-1b", "us-east-1c"}
-		same(t, "catalog", c, &spec.Catalog{
+		expect.Equal(t, "catalog", c, &spec.Catalog{
 			Images:          map[string]spec.Image{alias: arm, armImage: arm, image: {ID: image, Architecture: "x86_64", RootDevice: "/dev/xvda", RootSizeGiB: 8}},
 			Subnets:         map[string]spec.Subnet{subnetB: {Zone: "us-east-1b", VPC: vpc}},
 			Zones:           map[string]bool{zones[0]: true, zones[1]: true, zones[2]: true},
@@ -49,8 +51,8 @@ func TestLookupFindsWhatExistsBesideWhatDoesNot(t *testing.T) {
 }
 
 func TestLookupCachesNoAbsenceOrAlias(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		template := r.intents(simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template.Id
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		template := r.Intents(cloudtest.Simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template.Id
 		for _, tc := range []struct {
 			needs spec.Needs
 			again []string
@@ -60,18 +62,18 @@ func TestLookupCachesNoAbsenceOrAlias(t *testing.T) {
 			{spec.Needs{Templates: []spec.TemplateName{{ID: template}}}, []string{"DescribeLaunchTemplateVersions"}},
 			{spec.Needs{KeyNames: []string{"none"}, Zones: []string{"us-east-1z"}}, []string{"DescribeAvailabilityZones", "DescribeKeyPairs"}},
 		} {
-			must(r.Lookup(t.Context(), tc.needs))
-			same(t, "calls of a repeat", r.actions(func() { must(r.Lookup(t.Context(), tc.needs)) }), tc.again)
+			expect.Must(r.Lookup(t.Context(), tc.needs))
+			expect.Equal(t, "calls of a repeat", r.actions(func() { expect.Must(r.Lookup(t.Context(), tc.needs)) }), tc.again)
 		}
 
 		needs := spec.Needs{Subnets: []string{subnetC}}
-		r.sim.AddFault(ec2sim.Fault{Code: "UnauthorizedOperation", Status: 403, Count: 1})
+		r.Sim.AddFault(ec2sim.Fault{Code: "UnauthorizedOperation", Status: 403, Count: 1})
 		_, err := r.Lookup(t.Context(), needs)
-		_ = failure(t, err, cloud.Permission)
-		same(t, "calls of many at once", r.actions(func() {
+		_ = cloudtest.Failure(t, err, cloud.Permission)
+		expect.Equal(t, "calls of many at once", r.actions(func() {
 			var all sync.WaitGroup
 			for range 20 {
-				all.Go(func() { must(r.Lookup(t.Context(), needs)) })
+				all.Go(func() { expect.Must(r.Lookup(t.Context(), needs)) })
 			}
 			all.Wait()
 		}), []string{"DescribeSubnets"})
@@ -79,16 +81,16 @@ func TestLookupCachesNoAbsenceOrAlias(t *testing.T) {
 }
 
 func TestPrices(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		names := []string{"m5.large", "c5.large"}
-		current := must(r.SpotPrices(t.Context(), names))
-		same(t, "pools", len(current), 6)
-		same(t, "calls of a repeat", r.actions(func() { must(r.SpotPrices(t.Context(), names)) }), nil)
+		current := expect.Must(r.SpotPrices(t.Context(), names))
+		expect.Equal(t, "pools", len(current), 6)
+		expect.Equal(t, "calls of a repeat", r.actions(func() { expect.Must(r.SpotPrices(t.Context(), names)) }), nil)
 
 		latest := map[cloud.PoolKey]float64{}
-		for _, h := range must(r.PriceHistory(t.Context(), names, time.Now().Add(-48*time.Hour))) {
+		for _, h := range expect.Must(r.PriceHistory(t.Context(), names, time.Now().Add(-48*time.Hour))) {
 			latest[cloud.PoolKey{Type: h.InstanceType, Zone: h.Zone}] = h.Prices[len(h.Prices)-1].Hourly
 		}
-		same(t, "the last prices of the history", latest, current)
+		expect.Equal(t, "the last prices of the history", latest, current)
 	})
 }

@@ -11,7 +11,10 @@ import (
 	"time"
 
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/cloudtest"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
+	"github.com/spotd-project/spotd/internal/expect"
 )
 
 func TestClassify(t *testing.T) {
@@ -85,49 +88,49 @@ func TestRetriesAndAmbiguity(t *testing.T) {
 		{"a throttle is not ambiguous", []ec2sim.Fault{once(throttle), refusal}, 2, cloud.Refused, false},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-				intent := r.intents(simple(spotInstance, 1))[0]
+			simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+				intent := r.Intents(cloudtest.Simple(spotInstance, 1))[0]
 				for _, f := range tc.faults {
-					r.sim.AddFault(f)
+					r.Sim.AddFault(f)
 				}
 				var err error
-				same(t, "calls", len(r.calls(func() { _, err = r.Create(t.Context(), intent) })), tc.calls)
-				e := failure(t, err, tc.class)
-				same(t, "ambiguous", e.Ambiguous, tc.ambiguous)
-				same(t, "action", e.Action, "RequestSpotInstances")
+				expect.Equal(t, "calls", len(r.CallsDuring(func() { _, err = r.Create(t.Context(), intent) })), tc.calls)
+				e := cloudtest.Failure(t, err, tc.class)
+				expect.Equal(t, "ambiguous", e.Ambiguous, tc.ambiguous)
+				expect.Equal(t, "action", e.Action, "RequestSpotInstances")
 			})
 		})
 	}
 }
 
 func TestFailuresWithoutAReply(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		terminate := func(ctx context.Context) *cloud.Error {
-			return failure(t, r.Terminate(ctx, []string{unknownID}, cloud.Permit{}), cloud.Unavailable)
+			return cloudtest.Failure(t, r.Terminate(ctx, []string{unknownID}, cloud.Permit{}), cloud.Unavailable)
 		}
 
-		r.intercept = func(string, *http.Request) (*http.Response, error) {
+		r.Link.Intercept(func(*simtest.Call) (*http.Response, error) {
 			return nil, &net.OpError{Op: "dial", Err: errors.New("connection refused")}
-		}
-		same(t, "ambiguous without a connection", terminate(t.Context()).Ambiguous, false)
+		})
+		expect.Equal(t, "ambiguous without a connection", terminate(t.Context()).Ambiguous, false)
 
-		r.hang("TerminateInstances")
+		r.Hang("TerminateInstances")
 		e := terminate(t.Context())
-		same(t, "code", e.Code, codeTimeout)
-		same(t, "ambiguous after a timeout", e.Ambiguous, true)
+		expect.Equal(t, "code", e.Code, codeTimeout)
+		expect.Equal(t, "ambiguous after a timeout", e.Ambiguous, true)
 
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, cancel)
-		same(t, "ambiguous when cancelled in flight", terminate(ctx).Ambiguous, true)
-		same(t, "ambiguous when cancelled beforehand", terminate(ctx).Ambiguous, false)
+		expect.Equal(t, "ambiguous when cancelled in flight", terminate(ctx).Ambiguous, true)
+		expect.Equal(t, "ambiguous when cancelled beforehand", terminate(ctx).Ambiguous, false)
 
-		r.answer("TerminateInstances", "<TerminateInstancesResponse><instancesSet><item><insta")
-		same(t, "ambiguous after half a reply", terminate(t.Context()).Ambiguous, true)
+		r.Answer("TerminateInstances", "<TerminateInstancesResponse><instancesSet><item><insta")
+		expect.Equal(t, "ambiguous after half a reply", terminate(t.Context()).Ambiguous, true)
 	})
 }
 
 // deleteTemplates makes calls of which EC2 by default allows 50 at once, then 5 a second.
-func deleteTemplates(ctx context.Context, r *rig, calls int) (took time.Duration) {
+func deleteTemplates(ctx context.Context, r *testRegion, calls int) (took time.Duration) {
 	start := time.Now()
 	var all sync.WaitGroup
 	for range calls {
@@ -138,37 +141,37 @@ func deleteTemplates(ctx context.Context, r *rig, calls int) (took time.Duration
 }
 
 func TestLimiterStaysJustUnderEC2(t *testing.T) {
-	simulate(t, ec2sim.Realistic, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Realistic, func(t *testing.T, r *testRegion) {
 		// The burst goes first: with no latency, any number of probes could overtake it.
 		const calls, burst, probes = 300, 45, 1
 		took := deleteTemplates(t.Context(), r, burst) + deleteTemplates(t.Context(), r, calls-burst)
 		if least := 50 * time.Second; took > least*11/10 {
 			t.Errorf("took %v, where EC2 allows %v", took, least)
 		}
-		same(t, "calls", len(r.sim.Calls()), calls+probes)
-		same(t, "throttled", r.sim.FaultCounts()[ec2sim.FaultThrottle], probes)
+		expect.Equal(t, "calls", len(r.Sim.Calls()), calls+probes)
+		expect.Equal(t, "throttled", r.Sim.FaultCounts()[ec2sim.FaultThrottle], probes)
 	})
 }
 
 func TestWritesUseARaisedLimitUntilOneIsThrottled(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		waits := func() bool { return deleteTemplates(t.Context(), r, 100) > 0 }
-		same(t, "waits while nothing is throttled", waits(), false)
-		r.sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
+		expect.Equal(t, "waits while nothing is throttled", waits(), false)
+		r.Sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
 		deleteTemplates(t.Context(), r, 1)
 		time.Sleep(probePause / 2)
-		same(t, "waits after a throttle", waits(), true)
+		expect.Equal(t, "waits after a throttle", waits(), true)
 		time.Sleep(probePause / 2)
-		same(t, "waits once that is long ago", waits(), false)
+		expect.Equal(t, "waits once that is long ago", waits(), false)
 	})
 }
 
 func TestReadsKeepToTheirShareOfTheBucket(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		// EC2 describes Spot Fleets 50 times at once, then 3 times a second.
 		queries := []cloud.Query{{Groups: []cloud.GroupRef{{ID: "sfr-00000000-0000-0000-0000-000000000000", Kind: spotFleet}}}}
 		callsInAMinute := func(read func()) (n int) {
-			for _, call := range r.calls(func() {
+			for _, call := range r.CallsDuring(func() {
 				for start := time.Now(); time.Since(start) < time.Minute; {
 					read()
 				}
@@ -194,12 +197,12 @@ func TestReadsKeepToTheirShareOfTheBucket(t *testing.T) {
 }
 
 func TestOnCallHearsOfEveryAttempt(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		var heard []Call
-		c := must(Connect(t.Context(), Options{Sandbox: r.sim.Client(), OnCall: func(c Call) { heard = append(heard, c) }}))
-		r.sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
-		must(c.Region("eu-west-2").SpotPrices(t.Context(), []string{"m5.large"}))
-		same(t, "calls", heard, []Call{
+		c := expect.Must(Connect(t.Context(), Options{Sandbox: r.Sim.Client(), OnCall: func(c Call) { heard = append(heard, c) }}))
+		r.Sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
+		expect.Must(c.Region("eu-west-2").SpotPrices(t.Context(), []string{"m5.large"}))
+		expect.Equal(t, "calls", heard, []Call{
 			{Region: "eu-west-2", Action: "DescribeSpotPriceHistory", Throttled: true, Code: "RequestLimitExceeded"},
 			{Region: "eu-west-2", Action: "DescribeSpotPriceHistory"},
 		})

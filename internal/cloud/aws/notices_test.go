@@ -12,21 +12,23 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/cloudtest"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 )
 
 func TestNotices(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		_ = failure(t, r.account.Notices(t.Context(), "spotd-events", nil), cloud.Refused)
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		_ = cloudtest.Failure(t, r.account.Notices(t.Context(), "spotd-events", nil), cloud.Refused)
 
 		client := sqs.NewFromConfig(r.config)
-		url := must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new("spotd-events")})).QueueUrl
+		url := expect.Must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new("spotd-events")})).QueueUrl
 		for _, junk := range []string{"junk", "{}", `{"source": "aws.ec2", "detail-type": "EC2 Instance Rebalance Recommendation", "detail": 7}`} {
-			must(client.SendMessage(t.Context(), &sqs.SendMessageInput{QueueUrl: url, MessageBody: &junk}))
+			expect.Must(client.SendMessage(t.Context(), &sqs.SendMessageInput{QueueUrl: url, MessageBody: &junk}))
 		}
-		r.launch(simple(spotInstance, 1))
-		id := r.live()[0]
-		r.sim.AddFault(ec2sim.Fault{Action: "ReceiveMessage", Status: 500, Count: 2 * maxAttempts})
+		r.Launch(cloudtest.Simple(spotInstance, 1))
+		id := r.Live()[0]
+		r.Sim.AddFault(ec2sim.Fault{Action: "ReceiveMessage", Status: 500, Count: 2 * maxAttempts})
 
 		ctx, stop := context.WithCancel(t.Context())
 		var mu sync.Mutex
@@ -37,34 +39,34 @@ func TestNotices(t *testing.T) {
 				mu.Lock()
 				defer mu.Unlock()
 				for _, n := range notices {
-					same(t, "subject", []string{n.Region, n.InstanceID}, []string{"us-east-1", id})
+					expect.Equal(t, "subject", []string{n.Region, n.InstanceID}, []string{"us-east-1", id})
 					kinds[n.Kind]++
 				}
 				return nil
 			})
 		}()
 		time.Sleep(time.Minute)
-		ok(t, r.sim.Rebalance(id))
-		ok(t, r.sim.Interrupt(id, time.Hour))
+		expect.NoError(t, r.Sim.Rebalance(id))
+		expect.NoError(t, r.Sim.Interrupt(id, time.Hour))
 		time.Sleep(2 * time.Minute)
 		synctest.Wait()
 		stop()
-		ok(t, <-done)
+		expect.NoError(t, <-done)
 
-		same(t, "kinds", slices.Sorted(maps.Keys(kinds)), []cloud.NoticeKind{cloud.NoticeStateChange, cloud.NoticeInterruption, cloud.NoticeRebalance})
-		same(t, "warnings", kinds[cloud.NoticeInterruption], 1)
+		expect.Equal(t, "kinds", slices.Sorted(maps.Keys(kinds)), []cloud.NoticeKind{cloud.NoticeStateChange, cloud.NoticeInterruption, cloud.NoticeRebalance})
+		expect.Equal(t, "warnings", kinds[cloud.NoticeInterruption], 1)
 		time.Sleep(time.Minute)
-		same(t, "messages left", len(must(client.ReceiveMessage(t.Context(), &sqs.ReceiveMessageInput{QueueUrl: url})).Messages), 0)
+		expect.Equal(t, "messages left", len(expect.Must(client.ReceiveMessage(t.Context(), &sqs.ReceiveMessageInput{QueueUrl: url})).Messages), 0)
 	})
 }
 
 func TestMessageIsDeletedOnlyOnceDelivered(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		client := sqs.NewFromConfig(r.config)
-		url := must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new("notices")})).QueueUrl
+		url := expect.Must(client.CreateQueue(t.Context(), &sqs.CreateQueueInput{QueueName: new("notices")})).QueueUrl
 		send := func(id string) {
 			body := `{"source": "aws.ec2", "detail-type": "EC2 Instance Rebalance Recommendation", "detail": {"instance-id": "` + id + `"}}`
-			must(client.SendMessage(t.Context(), &sqs.SendMessageInput{QueueUrl: url, MessageBody: &body}))
+			expect.Must(client.SendMessage(t.Context(), &sqs.SendMessageInput{QueueUrl: url, MessageBody: &body}))
 		}
 		var mu sync.Mutex
 		deliveries := map[string]int{}
@@ -78,7 +80,7 @@ func TestMessageIsDeletedOnlyOnceDelivered(t *testing.T) {
 			synctest.Wait()
 			mu.Lock()
 			defer mu.Unlock()
-			same(t, "deliveries "+when, deliveries, counts)
+			expect.Equal(t, "deliveries "+when, deliveries, counts)
 		}
 		send("kept")
 		send("stored")

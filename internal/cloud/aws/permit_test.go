@@ -10,7 +10,10 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cloud/cloudtest"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/spec"
 )
 
@@ -39,103 +42,103 @@ func TestEveryAttemptNeedsThePermit(t *testing.T) {
 		"one after an unknown id": {unknown: true, attempts: 1, live: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-				ok(t, r.Cancel(t.Context(), r.launch(simple(ec2Fleet, 2)), cloud.Permit{}))
-				ids := r.live()
+			simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+				expect.NoError(t, r.Cancel(t.Context(), r.Launch(cloudtest.Simple(ec2Fleet, 2)), cloud.Permit{}))
+				ids := r.Live()
 				if tc.unknown {
 					ids = append(ids, unknownID)
 				}
 				if tc.fault != nil {
-					r.sim.AddFault(*tc.fault)
+					r.Sim.AddFault(*tc.fault)
 				}
 				var err error
-				same(t, "calls", len(r.calls(func() { err = r.Terminate(t.Context(), ids, permitFor(tc.attempts)) })), int(tc.attempts))
-				same(t, "error", failure(t, err, cloud.Withheld), &cloud.Error{Class: cloud.Withheld, Action: "TerminateInstances", Message: "it is wanted again", Ambiguous: tc.ambiguous})
-				same(t, "live instances", len(r.live()), tc.live)
+				expect.Equal(t, "calls", len(r.CallsDuring(func() { err = r.Terminate(t.Context(), ids, permitFor(tc.attempts)) })), int(tc.attempts))
+				expect.Equal(t, "error", cloudtest.Failure(t, err, cloud.Withheld), &cloud.Error{Class: cloud.Withheld, Action: "TerminateInstances", Message: "it is wanted again", Ambiguous: tc.ambiguous})
+				expect.Equal(t, "live instances", len(r.Live()), tc.live)
 			})
 		})
 	}
 }
 
 func TestCancelNeedsThePermit(t *testing.T) {
-	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *rig, kind spotdv1.Kind) {
-		groups := r.launch(simple(kind, 1))
+	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
+		groups := r.Launch(cloudtest.Simple(kind, 1))
 		for _, permit := range []cloud.Permit{permitFor(0), {Until: time.Now().Add(-time.Second)}} {
-			same(t, "calls", r.actions(func() {
-				same(t, "ambiguous", failure(t, r.Cancel(t.Context(), groups, permit), cloud.Withheld).Ambiguous, false)
+			expect.Equal(t, "calls", r.actions(func() {
+				expect.Equal(t, "ambiguous", cloudtest.Failure(t, r.Cancel(t.Context(), groups, permit), cloud.Withheld).Ambiguous, false)
 			}), nil)
 		}
-		ok(t, r.Cancel(t.Context(), groups, permitFor(1)))
-		same(t, "state", r.read(cloud.Query{Groups: groups}).Groups[groups[0].ID].State, cloud.GroupEnded)
+		expect.NoError(t, r.Cancel(t.Context(), groups, permitFor(1)))
+		expect.Equal(t, "state", r.read(cloud.Query{Groups: groups}).Groups[groups[0].ID].State, cloud.GroupEnded)
 	})
 }
 
 func TestAPartThatSucceededMakesAFailureAmbiguous(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		groups := slices.Concat(r.launch(simple(ec2Fleet, cloud.MaxTerminations+1)), r.launch(simple(spotFleet, 0)))
-		same(t, "one kind of two", failure(t, r.Cancel(t.Context(), groups, permitFor(1)), cloud.Withheld).Ambiguous, true)
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		groups := slices.Concat(r.Launch(cloudtest.Simple(ec2Fleet, cloud.MaxTerminations+1)), r.Launch(cloudtest.Simple(spotFleet, 0)))
+		expect.Equal(t, "one kind of two", cloudtest.Failure(t, r.Cancel(t.Context(), groups, permitFor(1)), cloud.Withheld).Ambiguous, true)
 
-		ids := r.live()
-		r.sim.AddFault(ec2sim.Fault{Code: "OperationNotPermitted", Status: 400, Count: 1})
-		same(t, "a protected instance among others", asError(r.Terminate(t.Context(), ids[:2], cloud.Permit{})).Ambiguous, true)
+		ids := r.Live()
+		r.Sim.AddFault(ec2sim.Fault{Code: "OperationNotPermitted", Status: 400, Count: 1})
+		expect.Equal(t, "a protected instance among others", asError(r.Terminate(t.Context(), ids[:2], cloud.Permit{})).Ambiguous, true)
 
-		r.sim.AddFault(ec2sim.Fault{Code: "UnauthorizedOperation", Status: 403, Count: 1})
-		same(t, "one call of two", failure(t, r.Terminate(t.Context(), ids, cloud.Permit{}), cloud.Permission).Ambiguous, true)
-		same(t, "an unknown id", failure(t, r.Terminate(t.Context(), []string{ids[0], unknownID}, cloud.Permit{}), cloud.NotFound).Ambiguous, false)
+		r.Sim.AddFault(ec2sim.Fault{Code: "UnauthorizedOperation", Status: 403, Count: 1})
+		expect.Equal(t, "one call of two", cloudtest.Failure(t, r.Terminate(t.Context(), ids, cloud.Permit{}), cloud.Permission).Ambiguous, true)
+		expect.Equal(t, "an unknown id", cloudtest.Failure(t, r.Terminate(t.Context(), []string{ids[0], unknownID}, cloud.Permit{}), cloud.NotFound).Ambiguous, false)
 	})
 }
 
 func TestPermitBoundsTheWaitForTokens(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		r.launch(simple(ec2Fleet, 100))
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		r.Launch(cloudtest.Simple(ec2Fleet, 100))
 		r.limiter.noteThrottle("TerminateInstances") // so that no call goes past the buckets
 		instances := r.limiter.bucket(terminatedInstances)
 		instances.ReserveN(time.Now(), instances.Burst())
 
 		start := time.Now()
-		same(t, "calls", r.actions(func() {
-			_ = failure(t, r.Terminate(t.Context(), r.live(), cloud.Permit{Until: start.Add(2 * time.Second)}), cloud.Withheld)
+		expect.Equal(t, "calls", r.actions(func() {
+			_ = cloudtest.Failure(t, r.Terminate(t.Context(), r.Live(), cloud.Permit{Until: start.Add(2 * time.Second)}), cloud.Withheld)
 		}), nil)
-		same(t, "wait", time.Since(start), 2*time.Second)
-		same(t, "tokens left", instances.Tokens(), 2*float64(instances.Limit()))
+		expect.Equal(t, "wait", time.Since(start), 2*time.Second)
+		expect.Equal(t, "tokens left", instances.Tokens(), 2*float64(instances.Limit()))
 
 		var checked time.Time
-		ok(t, r.Terminate(t.Context(), r.live(), cloud.Permit{Until: start.Add(time.Minute), Check: func() error {
+		expect.NoError(t, r.Terminate(t.Context(), r.Live(), cloud.Permit{Until: start.Add(time.Minute), Check: func() error {
 			checked = time.Now()
 			return nil
 		}}))
-		same(t, "the check follows the wait", []bool{checked.Equal(time.Now()), time.Since(start) > 5*time.Second}, []bool{true, true})
+		expect.Equal(t, "the check follows the wait", []bool{checked.Equal(time.Now()), time.Since(start) > 5*time.Second}, []bool{true, true})
 	})
 }
 
 func TestPermitIsCheckedAfterCredentialsAreFetched(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		r.account.Require(ec2sim.AccountID)
-		r.intercept = func(string, *http.Request) (*http.Response, error) {
+		r.Link.Intercept(func(call *simtest.Call) (*http.Response, error) {
 			time.Sleep(10 * time.Second)
-			return nil, nil
-		}
-		same(t, "calls", r.actions(func() {
-			_ = failure(t, r.Terminate(t.Context(), []string{unknownID}, cloud.Permit{Until: time.Now().Add(5 * time.Second)}), cloud.Withheld)
+			return call.Send()
+		})
+		expect.Equal(t, "calls", r.actions(func() {
+			_ = cloudtest.Failure(t, r.Terminate(t.Context(), []string{unknownID}, cloud.Permit{Until: time.Now().Add(5 * time.Second)}), cloud.Withheld)
 		}), []string{"GetCallerIdentity"})
 	})
 }
 
 func TestModifyIsNotRepeatedWhileItMayLand(t *testing.T) {
-	eachKind(t, ec2sim.Instant, fleetKinds, func(t *testing.T, r *rig, kind spotdv1.Kind) {
-		change := cloud.FleetChange{GroupRef: r.launch(simple(kind, 1))[0], Total: new(int32(2))}
+	eachKind(t, ec2sim.Instant, fleetKinds, func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
+		change := cloud.FleetChange{GroupRef: r.Launch(cloudtest.Simple(kind, 1))[0], Total: new(int32(2))}
 		for _, fault := range []ec2sim.Fault{{LoseReply: true, Count: 1}, {Status: 500, Count: 1}} {
-			r.sim.AddFault(fault)
-			same(t, "calls", len(r.calls(func() {
-				same(t, "ambiguous", failure(t, r.Modify(t.Context(), change), cloud.Unavailable).Ambiguous, true)
+			r.Sim.AddFault(fault)
+			expect.Equal(t, "calls", len(r.CallsDuring(func() {
+				expect.Equal(t, "ambiguous", cloudtest.Failure(t, r.Modify(t.Context(), change), cloud.Unavailable).Ambiguous, true)
 			})), 1)
 		}
-		r.sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
-		same(t, "calls with a throttle", len(r.calls(func() { ok(t, r.Modify(t.Context(), change)) })), 2)
+		r.Sim.AddFault(ec2sim.Fault{Code: "RequestLimitExceeded", Status: 503, Count: 1})
+		expect.Equal(t, "calls with a throttle", len(r.CallsDuring(func() { expect.NoError(t, r.Modify(t.Context(), change)) })), 2)
 
-		r.hang(map[spotdv1.Kind]string{ec2Fleet: "ModifyFleet", spotFleet: "ModifySpotFleetRequest"}[kind])
+		r.Hang(map[spotdv1.Kind]string{ec2Fleet: "ModifyFleet", spotFleet: "ModifySpotFleetRequest"}[kind])
 		start := time.Now()
-		same(t, "ambiguous after a timeout", failure(t, r.Modify(t.Context(), change), cloud.Unavailable).Ambiguous, true)
-		same(t, "waited for one attempt", time.Since(start) < 2*attemptTimeout, true)
+		expect.Equal(t, "ambiguous after a timeout", cloudtest.Failure(t, r.Modify(t.Context(), change), cloud.Unavailable).Ambiguous, true)
+		expect.Equal(t, "waited for one attempt", time.Since(start) < 2*attemptTimeout, true)
 	})
 }

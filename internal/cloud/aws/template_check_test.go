@@ -6,23 +6,25 @@ import (
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/cloudtest"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
 // newTemplates makes launch templates that have only their first version.
-func (r *rig) newTemplates(n int) (refs []*statepb.TemplateRef) {
+func (r *testRegion) newTemplates(n int) (refs []*statepb.TemplateRef) {
 	for range n {
-		refs = append(refs, r.intents(simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template)
+		refs = append(refs, r.Intents(cloudtest.Simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template)
 	}
 	return refs
 }
 
 func TestMissingTemplates(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		refs := r.newTemplates(2)
 		kept, deleted := refs[0], refs[1]
-		ok(t, r.DeleteTemplate(t.Context(), deleted.Id))
+		expect.NoError(t, r.DeleteTemplate(t.Context(), deleted.Id))
 		noVersion, noTemplate := &statepb.TemplateRef{Id: kept.Id, Version: 7}, &statepb.TemplateRef{Id: deleted.Id}
 		all := []*statepb.TemplateRef{kept, noVersion, {Id: kept.Id}, deleted, {Id: deleted.Id, Version: 2}}
 		queries := []cloud.Query{{}, {Templates: refs[:1], TemplateVersions: true}, {Templates: all}, {Templates: all, TemplateVersions: true}}
@@ -32,30 +34,30 @@ func TestMissingTemplates(t *testing.T) {
 		}
 		read := func() []result {
 			return conv.Map(r.Read(t.Context(), queries), func(o cloud.Observation) result {
-				same(t, "failed", o.Err != nil || o.ChecksErr != nil, false)
+				expect.Equal(t, "failed", o.Err != nil || o.ChecksErr != nil, false)
 				return result{o.TemplatesRead, o.MissingTemplates}
 			})
 		}
 		one, both := []*statepb.TemplateRef{noTemplate}, []*statepb.TemplateRef{noVersion, noTemplate}
-		same(t, "results", read(), []result{{}, {Read: true}, {true, one}, {true, both}})
-		same(t, "interval", r.RestInterval(), 0)
+		expect.Equal(t, "results", read(), []result{{}, {Read: true}, {true, one}, {true, both}})
+		expect.Equal(t, "interval", r.RestInterval(), 0)
 
-		r.sim.AddFault(ec2sim.Fault{Action: "DescribeLaunchTemplateVersions", Status: 500})
-		same(t, "without versions", read(), []result{{}, {}, {true, one}, {false, one}})
-		r.sim.AddFault(ec2sim.Fault{Action: "DescribeLaunchTemplates", Code: "UnauthorizedOperation", Status: 403})
-		same(t, "without either", read(), make([]result, 4))
+		r.Sim.AddFault(ec2sim.Fault{Action: "DescribeLaunchTemplateVersions", Status: 500})
+		expect.Equal(t, "without versions", read(), []result{{}, {}, {true, one}, {false, one}})
+		r.Sim.AddFault(ec2sim.Fault{Action: "DescribeLaunchTemplates", Code: "UnauthorizedOperation", Status: 403})
+		expect.Equal(t, "without either", read(), make([]result, 4))
 
-		r.answer("DescribeLaunchTemplates", "<r/>")
-		same(t, "with an empty reply", read()[2], result{Read: true})
+		r.Answer("DescribeLaunchTemplates", "<r/>")
+		expect.Equal(t, "with an empty reply", read()[2], result{Read: true})
 	})
 }
 
 func TestCheckingManyTemplatesNeverWaits(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		queries := conv.Map(r.newTemplates(201), func(ref *statepb.TemplateRef) cloud.Query {
 			return cloud.Query{Templates: []*statepb.TemplateRef{ref}}
 		})
-		same(t, "calls", r.actions(func() { r.Read(t.Context(), queries) }), []string{"DescribeLaunchTemplates", "DescribeLaunchTemplates"})
+		expect.Equal(t, "calls", r.actions(func() { r.Read(t.Context(), queries) }), []string{"DescribeLaunchTemplates", "DescribeLaunchTemplates"})
 
 		for i := range queries {
 			queries[i].TemplateVersions = true
@@ -71,7 +73,7 @@ func TestCheckingManyTemplatesNeverWaits(t *testing.T) {
 					checked[i] = true
 				}
 			}
-			same(t, "time taken", time.Since(start), 0)
+			expect.Equal(t, "time taken", time.Since(start), 0)
 			time.Sleep(15 * time.Second)
 		}
 	})

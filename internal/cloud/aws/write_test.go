@@ -10,7 +10,9 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/cloudtest"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -44,10 +46,10 @@ func TestSpotRequestOnTheWire(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-				intent := r.intents(parse(`kind: KIND_SPOT_INSTANCE region: "us-east-1" capacity: 1 instance_types: "m5.large" ` + tc.spec))[0]
+			simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+				intent := r.Intents(cloudtest.Parse(`kind: KIND_SPOT_INSTANCE region: "us-east-1" capacity: 1 instance_types: "m5.large" ` + tc.spec))[0]
 				intent.GetInstances().Tags = nil
-				r.create(intent)
+				r.MustCreate(intent)
 				got := r.sent("RequestSpotInstances")
 				for key, value := range map[string]string{
 					"ClientToken": intent.Token, "InstanceCount": "1", "Type": "persistent",
@@ -58,18 +60,18 @@ func TestSpotRequestOnTheWire(t *testing.T) {
 				if got["InstanceInterruptionBehavior"] == "terminate" { // the default, said or not
 					delete(got, "InstanceInterruptionBehavior")
 				}
-				same(t, "parameters", got, tc.want)
+				expect.Equal(t, "parameters", got, tc.want)
 			})
 		})
 	}
 }
 
 func TestEC2FleetOnTheWire(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		template := r.intents(simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template
-		same(t, "description", r.sent("CreateLaunchTemplate")["VersionDescription"], "token-1")
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		template := r.Intents(cloudtest.Simple(ec2Fleet, 0))[0].GetFleet().Overrides[0].Template
+		expect.Equal(t, "description", r.sent("CreateLaunchTemplate")["VersionDescription"], "token-1")
 		fleet := &statepb.CreateFleet{
-			Shape:   parse(`kind: KIND_EC2_FLEET capacity_unit: CAPACITY_UNIT_UNITS valid_from {seconds: 1} fleet {target_groups: "` + targetARN + `"}`),
+			Shape:   cloudtest.Parse(`kind: KIND_EC2_FLEET capacity_unit: CAPACITY_UNIT_UNITS valid_from {seconds: 1} fleet {target_groups: "` + targetARN + `"}`),
 			Started: true,
 			Targets: &statepb.Targets{},
 			Overrides: []*statepb.Override{{Template: template, Pool: &statepb.Pool{
@@ -89,29 +91,29 @@ func TestEC2FleetOnTheWire(t *testing.T) {
 			"LaunchTemplateConfigs.1.Overrides.1.Priority":                         "0",
 			"LaunchTemplateConfigs.1.Overrides.1.MaxPrice":                         "0.025",
 		}
-		r.create(&statepb.Intent{Token: "spot", Call: &statepb.Intent_Fleet{Fleet: fleet}})
-		same(t, "parameters", r.sent("CreateFleet"), want)
+		r.MustCreate(&statepb.Intent{Token: "spot", Call: &statepb.Intent_Fleet{Fleet: fleet}})
+		expect.Equal(t, "parameters", r.sent("CreateFleet"), want)
 
 		fleet.Fallback, fleet.Targets.OnDemand, fleet.Shape.Kind = true, 4, spotFleet
-		id := r.create(&statepb.Intent{Token: "fallback", Call: &statepb.Intent_Fleet{Fleet: fleet}}).Groups[0]
+		id := r.MustCreate(&statepb.Intent{Token: "fallback", Call: &statepb.Intent_Fleet{Fleet: fleet}}).Groups[0]
 		want["ClientToken"] = "fallback"
 		want["TargetCapacitySpecification.TotalTargetCapacity"] = "4"
 		want["TargetCapacitySpecification.DefaultTargetCapacityType"] = "on-demand"
 		delete(want, "SpotOptions.AllocationStrategy")
-		same(t, "the fallback's parameters", r.sent("CreateFleet"), want)
+		expect.Equal(t, "the fallback's parameters", r.sent("CreateFleet"), want)
 
 		ref := cloud.GroupRef{ID: id, Kind: ec2Fleet}
-		ok(t, r.Modify(t.Context(), cloud.FleetChange{GroupRef: ref, Total: new(int32(8))}))
-		same(t, "its targets", r.read(cloud.Query{Groups: []cloud.GroupRef{ref}}).Groups[id].Targets, &statepb.Targets{OnDemand: 8})
+		expect.NoError(t, r.Modify(t.Context(), cloud.FleetChange{GroupRef: ref, Total: new(int32(8))}))
+		expect.Equal(t, "its targets", r.read(cloud.Query{Groups: []cloud.GroupRef{ref}}).Groups[id].Targets, &statepb.Targets{OnDemand: 8})
 	})
 }
 
 func TestLowestPriceSuitsTheStrictestEC2(t *testing.T) {
-	simulate(t, ec2sim.Hostile, func(t *testing.T, r *rig) {
-		s := simple(ec2Fleet, 1)
+	simulate(t, ec2sim.Hostile, func(t *testing.T, r *testRegion) {
+		s := cloudtest.Simple(ec2Fleet, 1)
 		s.Fleet = &spotdv1.Fleet{AllocationStrategy: spotdv1.AllocationStrategy_ALLOCATION_STRATEGY_LOWEST_PRICE}
-		r.launch(s)
-		same(t, "strategy", r.sim.World().Fleets[0].Strategy, "lowestPrice")
+		r.Launch(s)
+		expect.Equal(t, "strategy", r.Sim.World().Fleets[0].Strategy, "lowestPrice")
 	})
 }
 
@@ -123,45 +125,45 @@ func TestPricesSurviveWeights(t *testing.T) {
 	}{
 		{"0.067", 3, "0.022333"}, {"0.2", 3, "0.066666"}, {"0.3", 0.1, "3"}, {"10", 4, "2.5"}, {"0.0123456", 1, "0.0123456"}, {"1.25", 96, "0.01302"}, {"", 2, ""},
 	} {
-		same(t, "unit price", conv.UnitPrice(tc.price, &tc.weight), tc.unit)
-		same(t, "price read back", conv.InstancePrice(tc.unit, &tc.weight), tc.price)
+		expect.Equal(t, "unit price", conv.UnitPrice(tc.price, &tc.weight), tc.unit)
+		expect.Equal(t, "price read back", conv.InstancePrice(tc.unit, &tc.weight), tc.price)
 	}
 }
 
 func TestLostRepliesLaunchOnceAndAreFound(t *testing.T) {
-	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *rig, kind spotdv1.Kind) {
-		r.launch(simple(kind, 1)) // not to be found
-		intent := r.intents(simple(kind, 3))[0]
+	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
+		r.Launch(cloudtest.Simple(kind, 1)) // not to be found
+		intent := r.Intents(cloudtest.Simple(kind, 3))[0]
 		if kind == spotInstance {
 			intent.GetInstances().Count = 3
 		}
 		_, found, err := r.Find(t.Context(), intent)
-		ok(t, err)
-		same(t, "found beforehand", found, false)
+		expect.NoError(t, err)
+		expect.Equal(t, "found beforehand", found, false)
 
-		r.sim.AddFault(ec2sim.Fault{LoseReply: true, Count: 2})
-		created := must(r.Create(t.Context(), intent))
-		same(t, "instances", len(r.live()), 1+3)
+		r.Sim.AddFault(ec2sim.Fault{LoseReply: true, Count: 2})
+		created := expect.Must(r.Create(t.Context(), intent))
+		expect.Equal(t, "instances", len(r.Live()), 1+3)
 
-		ok(t, r.Cancel(t.Context(), conv.Map(created.Groups, func(id string) cloud.GroupRef { return cloud.GroupRef{ID: id, Kind: kind} }), cloud.Permit{}))
+		expect.NoError(t, r.Cancel(t.Context(), conv.Map(created.Groups, func(id string) cloud.GroupRef { return cloud.GroupRef{ID: id, Kind: kind} }), cloud.Permit{}))
 		got, found, err := r.Find(t.Context(), intent)
-		ok(t, err)
-		same(t, "found", found, true)
-		same(t, "result", got, created)
+		expect.NoError(t, err)
+		expect.Equal(t, "found", found, true)
+		expect.Equal(t, "result", got, created)
 
 		if kind == spotInstance {
 			intent.GetInstances().Count = 4
 			got, found, _ = r.Find(t.Context(), intent)
-			same(t, "found while one is missing", found, false)
-			same(t, "the part that shows", got, created)
+			expect.Equal(t, "found while one is missing", found, false)
+			expect.Equal(t, "the part that shows", got, created)
 		}
 	})
 }
 
 func TestTemplates(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		template := func(id string) *statepb.Intent {
-			intent, tags := r.intent(nil)
+			intent, tags := r.Intent(nil)
 			intent.Call = &statepb.Intent_Template{Template: &statepb.CreateTemplate{
 				TemplateId: id, Name: "spotd-web", Tags: tags, Blueprint: &statepb.Blueprint{Launch: &spotdv1.Launch{Image: new(image)}},
 			}}
@@ -169,65 +171,65 @@ func TestTemplates(t *testing.T) {
 		}
 		find := func(intent *statepb.Intent) *statepb.TemplateRef {
 			created, found, err := r.Find(t.Context(), intent)
-			ok(t, err)
-			same(t, "found", found, created.Template != nil)
+			expect.NoError(t, err)
+			expect.Equal(t, "found", found, created.Template != nil)
 			return created.Template
 		}
 		first := template("")
-		same(t, "before it exists", find(first), nil)
-		id := r.create(first).Template.Id
+		expect.Equal(t, "before it exists", find(first), nil)
+		id := r.MustCreate(first).Template.Id
 		second := template(id)
-		same(t, "before the version exists", find(second), nil)
-		r.create(second)
-		same(t, "the template", find(first), &statepb.TemplateRef{Id: id, Version: 1})
-		same(t, "the version", find(second), &statepb.TemplateRef{Id: id, Version: 2})
-		same(t, "another's template of that name", find(template("")), nil)
+		expect.Equal(t, "before the version exists", find(second), nil)
+		r.MustCreate(second)
+		expect.Equal(t, "the template", find(first), &statepb.TemplateRef{Id: id, Version: 1})
+		expect.Equal(t, "the version", find(second), &statepb.TemplateRef{Id: id, Version: 2})
+		expect.Equal(t, "another's template of that name", find(template("")), nil)
 
-		ok(t, r.DeleteTemplateVersions(t.Context(), id, []int64{2, 99}))
-		same(t, "the deleted version", find(second), nil)
-		_ = failure(t, r.DeleteTemplateVersions(t.Context(), id, []int64{1}), cloud.Refused) // the default
-		ok(t, r.DeleteTemplate(t.Context(), id))
-		_ = failure(t, r.DeleteTemplate(t.Context(), id), cloud.NotFound)
-		ok(t, r.DeleteTemplateVersions(t.Context(), id, []int64{1, 2}))
+		expect.NoError(t, r.DeleteTemplateVersions(t.Context(), id, []int64{2, 99}))
+		expect.Equal(t, "the deleted version", find(second), nil)
+		_ = cloudtest.Failure(t, r.DeleteTemplateVersions(t.Context(), id, []int64{1}), cloud.Refused) // the default
+		expect.NoError(t, r.DeleteTemplate(t.Context(), id))
+		_ = cloudtest.Failure(t, r.DeleteTemplate(t.Context(), id), cloud.NotFound)
+		expect.NoError(t, r.DeleteTemplateVersions(t.Context(), id, []int64{1, 2}))
 	})
 }
 
 func TestErrorsHideUserData(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		s := simple(spotInstance, 1)
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		s := cloudtest.Simple(spotInstance, 1)
 		s.Launch.UserDataSource = &spotdv1.Launch_UserData{UserData: "password"}
-		intent, encoded := r.intents(s)[0], base64.StdEncoding.EncodeToString([]byte("password"))
-		r.sim.AddFault(ec2sim.Fault{Code: "InvalidParameterValue", Status: 400, Message: "Value (" + encoded + ") is invalid."})
+		intent, encoded := r.Intents(s)[0], base64.StdEncoding.EncodeToString([]byte("password"))
+		r.Sim.AddFault(ec2sim.Fault{Code: "InvalidParameterValue", Status: 400, Message: "Value (" + encoded + ") is invalid."})
 		_, err := r.Create(t.Context(), intent)
-		same(t, "message", failure(t, err, cloud.Refused).Message, "Value (<user data>) is invalid.")
+		expect.Equal(t, "message", cloudtest.Failure(t, err, cloud.Refused).Message, "Value (<user data>) is invalid.")
 	})
 }
 
 func TestModifyEndsNothing(t *testing.T) {
-	eachKind(t, ec2sim.Realistic, fleetKinds, func(t *testing.T, r *rig, kind spotdv1.Kind) {
-		ref := r.launch(simple(kind, 2))[0]
+	eachKind(t, ec2sim.Realistic, fleetKinds, func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
+		ref := r.Launch(cloudtest.Simple(kind, 2))[0]
 		time.Sleep(time.Minute)
 		group := func() *cloud.Group { return r.read(cloud.Query{Groups: []cloud.GroupRef{ref}}).Groups[ref.ID] }
-		same(t, "calls for no change", r.actions(func() { ok(t, r.Modify(t.Context(), cloud.FleetChange{GroupRef: ref})) }), nil)
+		expect.Equal(t, "calls for no change", r.actions(func() { expect.NoError(t, r.Modify(t.Context(), cloud.FleetChange{GroupRef: ref})) }), nil)
 
 		overrides := []*statepb.Override{{Template: group().Overrides[0].Template, Pool: &statepb.Pool{
 			InstanceType: "c5.large", Zone: "us-east-1b", Weight: new(3.0), MaxPrice: "0.067",
 		}}}
 		change := cloud.FleetChange{GroupRef: ref, Total: new(int32(0)), Overrides: overrides}
-		ok(t, r.Modify(t.Context(), change))
-		same(t, "state", group().State, cloud.GroupModifying)
-		_ = failure(t, r.Modify(t.Context(), change), cloud.Busy)
+		expect.NoError(t, r.Modify(t.Context(), change))
+		expect.Equal(t, "state", group().State, cloud.GroupModifying)
+		_ = cloudtest.Failure(t, r.Modify(t.Context(), change), cloud.Busy)
 		time.Sleep(10 * time.Minute)
-		same(t, "targets", group().Targets, &statepb.Targets{})
-		same(t, "overrides", group().Overrides, overrides)
-		same(t, "instances", len(r.live()), 2)
+		expect.Equal(t, "targets", group().Targets, &statepb.Targets{})
+		expect.Equal(t, "overrides", group().Overrides, overrides)
+		expect.Equal(t, "instances", len(r.Live()), 2)
 	})
 }
 
 func TestCancel(t *testing.T) {
-	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *rig, kind spotdv1.Kind) {
-		r.sim = ec2sim.New(ec2sim.Options{Quirks: &ec2sim.Quirks{SecondCancelFails: true}})
-		groups := slices.Concat(r.launch(simple(kind, 1)), r.launch(simple(kind, 1)), r.launch(simple(kind, 1)))
+	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
+		r.ReplaceSim(ec2sim.Options{Quirks: &ec2sim.Quirks{SecondCancelFails: true}})
+		groups := slices.Concat(r.Launch(cloudtest.Simple(kind, 1)), r.Launch(cloudtest.Simple(kind, 1)), r.Launch(cloudtest.Simple(kind, 1)))
 		ended := func() (n int) {
 			for _, g := range r.read(cloud.Query{Groups: groups}).Groups {
 				if g.State == cloud.GroupEnded {
@@ -236,23 +238,23 @@ func TestCancel(t *testing.T) {
 			}
 			return n
 		}
-		ok(t, r.Cancel(t.Context(), groups[:1], cloud.Permit{}))
-		ok(t, r.Cancel(t.Context(), groups[:2], cloud.Permit{}))
-		same(t, "ended after a repeat", ended(), 2)
+		expect.NoError(t, r.Cancel(t.Context(), groups[:1], cloud.Permit{}))
+		expect.NoError(t, r.Cancel(t.Context(), groups[:2], cloud.Permit{}))
+		expect.Equal(t, "ended after a repeat", ended(), 2)
 
 		unknown := cloud.GroupRef{ID: groups[0].ID[:len(groups[0].ID)-4] + "0000", Kind: kind}
-		_ = failure(t, r.Cancel(t.Context(), append([]cloud.GroupRef{unknown}, groups...), cloud.Permit{}), cloud.NotFound)
-		same(t, "ended beside an unknown one", ended(), 3)
-		same(t, "instances", len(r.live()), 3)
+		_ = cloudtest.Failure(t, r.Cancel(t.Context(), append([]cloud.GroupRef{unknown}, groups...), cloud.Permit{}), cloud.NotFound)
+		expect.Equal(t, "ended beside an unknown one", ended(), 3)
+		expect.Equal(t, "instances", len(r.Live()), 3)
 	})
 }
 
 func TestCancelBelievesNoRefusalFromALiveFleet(t *testing.T) {
 	for code, class := range map[string]cloud.Class{"fleetNotInDeletableState": cloud.Busy, "unexpectedError": cloud.Unavailable} {
-		simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-			groups := r.launch(simple(ec2Fleet, 1))
-			r.answer("DeleteFleets", "<r><unsuccessfulFleetDeletionSet><item><fleetId>"+groups[0].ID+"</fleetId><error><code>"+code+"</code></error></item></unsuccessfulFleetDeletionSet></r>")
-			if e := failure(t, r.Cancel(t.Context(), groups, cloud.Permit{}), class); !strings.Contains(e.Message, groups[0].ID) {
+		simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+			groups := r.Launch(cloudtest.Simple(ec2Fleet, 1))
+			r.Answer("DeleteFleets", "<r><unsuccessfulFleetDeletionSet><item><fleetId>"+groups[0].ID+"</fleetId><error><code>"+code+"</code></error></item></unsuccessfulFleetDeletionSet></r>")
+			if e := cloudtest.Failure(t, r.Cancel(t.Context(), groups, cloud.Permit{}), class); !strings.Contains(e.Message, groups[0].ID) {
 				t.Errorf("%q does not name the fleet", e)
 			}
 		})
@@ -260,28 +262,28 @@ func TestCancelBelievesNoRefusalFromALiveFleet(t *testing.T) {
 }
 
 func TestUnknownIDsHoldUpNoOthers(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		s := simple(ec2Fleet, 40)
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		s := cloudtest.Simple(ec2Fleet, 40)
 		s.InstanceTypes, s.Tags = []string{"t3.medium"}, map[string]string{"old": "1"}
-		groups := r.launch(s)
-		ids := append(r.live(), unknownID, "nonsense")
+		groups := r.Launch(s)
+		ids := append(r.Live(), unknownID, "nonsense")
 
-		_ = failure(t, r.Tag(t.Context(), ids, map[string]string{"empty": ""}, []string{"old"}), cloud.NotFound)
-		_ = failure(t, r.SetCPUCredits(t.Context(), ids, spotdv1.CpuCredits_CPU_CREDITS_STANDARD), cloud.NotFound)
-		ok(t, r.SetSourceDestCheck(t.Context(), ids[0], false))
-		for _, i := range r.sim.World().Instances {
-			same(t, "tags", i.Tags, map[string]string{"empty": ""})
-			same(t, "credits", i.CPUCredits, "standard")
-			same(t, "source/dest check", i.SourceDestCheck, i.ID != ids[0])
+		_ = cloudtest.Failure(t, r.Tag(t.Context(), ids, map[string]string{"empty": ""}, []string{"old"}), cloud.NotFound)
+		_ = cloudtest.Failure(t, r.SetCPUCredits(t.Context(), ids, spotdv1.CpuCredits_CPU_CREDITS_STANDARD), cloud.NotFound)
+		expect.NoError(t, r.SetSourceDestCheck(t.Context(), ids[0], false))
+		for _, i := range r.Sim.World().Instances {
+			expect.Equal(t, "tags", i.Tags, map[string]string{"empty": ""})
+			expect.Equal(t, "credits", i.CPUCredits, "standard")
+			expect.Equal(t, "source/dest check", i.SourceDestCheck, i.ID != ids[0])
 		}
-		same(t, "calls for nothing", r.actions(func() {
-			ok(t, r.Tag(t.Context(), ids, nil, nil))
-			ok(t, r.Terminate(t.Context(), nil, cloud.Permit{}))
+		expect.Equal(t, "calls for nothing", r.actions(func() {
+			expect.NoError(t, r.Tag(t.Context(), ids, nil, nil))
+			expect.NoError(t, r.Terminate(t.Context(), nil, cloud.Permit{}))
 		}), nil)
 
-		ok(t, r.Cancel(t.Context(), groups, cloud.Permit{}))
-		calls := r.calls(func() { _ = failure(t, r.Terminate(t.Context(), ids[:41], cloud.Permit{}), cloud.NotFound) })
-		same(t, "calls", len(calls), 2)
-		same(t, "instances", r.live(), nil)
+		expect.NoError(t, r.Cancel(t.Context(), groups, cloud.Permit{}))
+		calls := r.CallsDuring(func() { _ = cloudtest.Failure(t, r.Terminate(t.Context(), ids[:41], cloud.Permit{}), cloud.NotFound) })
+		expect.Equal(t, "calls", len(calls), 2)
+		expect.Equal(t, "instances", r.Live(), nil)
 	})
 }

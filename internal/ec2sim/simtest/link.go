@@ -24,16 +24,30 @@ type Interceptor func(call *Call) (*http.Response, error)
 
 // NewLink returns a link that passes every call on.
 func NewLink(sim *ec2sim.Sim) *Link {
-	l := &Link{sim: sim.Client().Transport}
+	l := &Link{}
+	l.Connect(sim)
 	l.Restore()
 	return l
 }
+
+// Connect leads the link to a simulator. No call may be under way.
+func (l *Link) Connect(sim *ec2sim.Sim) { l.sim = sim.Client().Transport }
 
 // Client returns a client whose calls go over the link, whatever the URL.
 func (l *Link) Client() *http.Client { return &http.Client{Transport: l} }
 
 // Intercept replaces the interceptor, for later calls.
 func (l *Link) Intercept(i Interceptor) { l.interceptor.Store(&i) }
+
+// InterceptAction replaces the interceptor with one that passes on the calls of every other action.
+func (l *Link) InterceptAction(action string, i Interceptor) {
+	l.Intercept(func(call *Call) (*http.Response, error) {
+		if call.Action != action {
+			return call.Send()
+		}
+		return i(call)
+	})
+}
 
 // Restore passes later calls on again.
 func (l *Link) Restore() { l.Intercept((*Call).Send) }

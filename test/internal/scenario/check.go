@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/status"
 
@@ -28,14 +26,6 @@ func Must[T any](value T, err error) func(*testing.T) T {
 func (s *Scenario) Check(err error) {
 	s.T.Helper()
 	Must(struct{}{}, err)(s.T)
-}
-
-// Equal fails the test if two values differ. Nil and empty are equal.
-func Equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
 }
 
 // WantWords checks that a text has each of some words.

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/spotd-project/spotd/internal/expect"
 )
 
 func TestBatcher(t *testing.T) {
@@ -48,7 +50,7 @@ func TestBatcher(t *testing.T) {
 					synctest.Wait()
 				}
 				all.Wait()
-				same(t, "calls", calls.Load(), tc.calls)
+				expect.Equal(t, "calls", calls.Load(), tc.calls)
 			})
 		})
 	}

@@ -15,7 +15,9 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/cloudtest"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/spec/spectest"
 )
@@ -62,11 +64,11 @@ func TestCreateThenInspectGivesTheSpecBack(t *testing.T) {
 			if tc.kinds == nil {
 				tc.kinds = []spotdv1.Kind{ec2Fleet, spotFleet, spotInstance}
 			}
-			eachKind(t, ec2sim.Instant, tc.kinds, func(t *testing.T, r *rig, kind spotdv1.Kind) {
-				r.sim = ec2sim.New(ec2sim.Options{Quirks: &ec2sim.Quirks{RequestHidesUserData: true}})
-				want := parse(tc.spec)
-				proto.Merge(want, &spotdv1.Spec{Kind: kind, Region: new("us-east-1"), Fleet: simple(kind, 0).Fleet})
-				ids := idsOf(r.launch(want))
+			eachKind(t, ec2sim.Instant, tc.kinds, func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
+				r.ReplaceSim(ec2sim.Options{Quirks: &ec2sim.Quirks{RequestHidesUserData: true}})
+				want := cloudtest.Parse(tc.spec)
+				proto.Merge(want, &spotdv1.Spec{Kind: kind, Region: new("us-east-1"), Fleet: cloudtest.Simple(kind, 0).Fleet})
+				ids := idsOf(r.Launch(want))
 				if kind == spotInstance { // what EC2 fills in looks just like a user's choice
 					want.MaxPrice = cmp.Or(want.MaxPrice, new("0.096"))
 					if want.Subnets == nil && want.Zones == nil {
@@ -74,14 +76,14 @@ func TestCreateThenInspectGivesTheSpecBack(t *testing.T) {
 					}
 				}
 				var got *cloud.Inspection
-				for _, c := range r.calls(func() { got = must(r.inspect(ids...)) }) {
-					same(t, c.Action+" writes", c.IsWrite(), false)
+				for _, c := range r.CallsDuring(func() { got = expect.Must(r.inspect(ids...)) }) {
+					expect.Equal(t, c.Action+" writes", c.IsWrite(), false)
 				}
-				same(t, "spec", got.Spec, want)
-				same(t, "unexpressed", got.Unexpressed, nil)
-				same(t, "owner", []string{got.Owner, got.Request}, []string{"store", "web"})
-				same(t, "instances", conv.Map(got.Instances, func(i *cloud.Instance) string { return i.ID }), r.live())
-				same(t, "has an owned template", got.OwnedTemplate != "", kind != spotInstance)
+				expect.Equal(t, "spec", got.Spec, want)
+				expect.Equal(t, "unexpressed", got.Unexpressed, nil)
+				expect.Equal(t, "owner", []string{got.Owner, got.Request}, []string{"store", "web"})
+				expect.Equal(t, "instances", conv.Map(got.Instances, func(i *cloud.Instance) string { return i.ID }), r.Live())
+				expect.Equal(t, "has an owned template", got.OwnedTemplate != "", kind != spotInstance)
 			})
 		})
 	}
@@ -93,12 +95,12 @@ func TestAnyInspectedSpecIsValidAndLaunchesTheSame(t *testing.T) {
 		s.Capacity = new(max(1, s.GetCapacity(), s.GetOnDemandCapacity()))
 		t.Run(strconv.Itoa(seed), func(t *testing.T) {
 			inspect := func(s *spotdv1.Spec) (inspected *spotdv1.Spec) {
-				simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-					got := must(r.inspect(r.launch(s)[0].ID))
+				simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+					got := expect.Must(r.inspect(r.Launch(s)[0].ID))
 					inspected = got.Spec
-					same(t, "unexpressed", got.Unexpressed, nil)
-					same(t, "faults", spec.Validate(&spotdv1.SpotRequest{Name: "web", Spec: spec.Canonical(inspected)}, nil, time.Now()), nil)
-					for _, c := range r.sim.Calls() {
+					expect.Equal(t, "unexpressed", got.Unexpressed, nil)
+					expect.Equal(t, "faults", spec.Validate(&spotdv1.SpotRequest{Name: "web", Spec: spec.Canonical(inspected)}, nil, time.Now()), nil)
+					for _, c := range r.Sim.Calls() {
 						for name, value := range c.Params {
 							if value == "" && !strings.HasSuffix(name, ".Value") { // a tag's may be
 								t.Errorf("%s sent an empty %s", c.Action, name)
@@ -109,13 +111,13 @@ func TestAnyInspectedSpecIsValidAndLaunchesTheSame(t *testing.T) {
 				return inspected
 			}
 			first := inspect(s)
-			same(t, "the second inspection", inspect(first), first)
+			expect.Equal(t, "the second inspection", inspect(first), first)
 		})
 	}
 }
 
 func TestInspectCompactsLaunchSpecifications(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		config := &types.SpotFleetRequestConfigData{
 			IamFleetRole: new(fleetRole), TargetCapacity: new(int32(2)), SpotPrice: new("0.50"), OnDemandMaxTotalPrice: new("3"),
 			TagSpecifications: []types.TagSpecification{{ResourceType: types.ResourceTypeSpotFleetRequest, Tags: []types.Tag{tag("Name", "fleet"), tag("team", "ci")}}},
@@ -132,14 +134,14 @@ func TestInspectCompactsLaunchSpecifications(t *testing.T) {
 				})
 			}
 		}
-		id := *must(r.ec2.RequestSpotFleet(t.Context(), &ec2.RequestSpotFleetInput{SpotFleetRequestConfig: config})).SpotFleetRequestId
-		got := must(r.inspect(id))
-		same(t, "spec", got.Spec, parse(`kind: KIND_SPOT_FLEET region: "us-east-1" capacity: 2 max_price: "0.5"
+		id := *expect.Must(r.ec2.RequestSpotFleet(t.Context(), &ec2.RequestSpotFleetInput{SpotFleetRequestConfig: config})).SpotFleetRequestId
+		got := expect.Must(r.inspect(id))
+		expect.Equal(t, "spec", got.Spec, cloudtest.Parse(`kind: KIND_SPOT_FLEET region: "us-east-1" capacity: 2 max_price: "0.5"
 			instance_types: ["c5.large", "m5.large", "r5.large", "t3.medium"] subnets: ["`+subnetA+`", "`+subnetB+`", "`+subnetC+`"]
 			launch {image: "`+image+`" root_volume {size_gib: 30} volumes {device: "/dev/xvdb" size_gib: 50 delete_on_termination: false}}
 			tags {key: "team" value: "ci"} tags {key: "role" value: "build"}
 			fleet {iam_fleet_role: "`+fleetRole+`" allocation_strategy: ALLOCATION_STRATEGY_LOWEST_PRICE}`))
-		same(t, "inline", got.Inline, true)
+		expect.Equal(t, "inline", got.Inline, true)
 		named(t, got.Unexpressed, "OnDemandMaxTotalPrice = 3", `tag "Name"`)
 	})
 }
@@ -154,12 +156,12 @@ func named(t *testing.T, unexpressed []string, want ...string) {
 }
 
 func TestInspectPinsAUsersTemplate(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		template := must(r.ec2.CreateLaunchTemplate(t.Context(), &ec2.CreateLaunchTemplateInput{
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		template := expect.Must(r.ec2.CreateLaunchTemplate(t.Context(), &ec2.CreateLaunchTemplateInput{
 			LaunchTemplateName: new("theirs"), LaunchTemplateData: &types.RequestLaunchTemplateData{ImageId: new(image), InstanceType: "m5.large"},
 		})).LaunchTemplate.LaunchTemplateId
 		create := func(kind types.FleetType) string {
-			return *must(r.ec2.CreateFleet(t.Context(), &ec2.CreateFleetInput{
+			return *expect.Must(r.ec2.CreateFleet(t.Context(), &ec2.CreateFleetInput{
 				Type: kind,
 				LaunchTemplateConfigs: []types.FleetLaunchTemplateConfigRequest{{
 					LaunchTemplateSpecification: &types.FleetLaunchTemplateSpecificationRequest{LaunchTemplateName: new("theirs"), Version: new("$Latest")},
@@ -167,15 +169,15 @@ func TestInspectPinsAUsersTemplate(t *testing.T) {
 				TargetCapacitySpecification: &types.TargetCapacitySpecificationRequest{TotalTargetCapacity: new(int32(1)), DefaultTargetCapacityType: "spot"},
 			})).FleetId
 		}
-		got := must(r.inspect(create(types.FleetTypeMaintain)))
-		same(t, "spec", got.Spec, parse(`kind: KIND_EC2_FLEET region: "us-east-1" capacity: 1 launch_template {id: "`+*template+`" version: "1"}
+		got := expect.Must(r.inspect(create(types.FleetTypeMaintain)))
+		expect.Equal(t, "spec", got.Spec, cloudtest.Parse(`kind: KIND_EC2_FLEET region: "us-east-1" capacity: 1 launch_template {id: "`+*template+`" version: "1"}
 			fleet {allocation_strategy: ALLOCATION_STRATEGY_LOWEST_PRICE}`))
-		same(t, "the template in the group", got.Groups[0].Overrides[0].Template.Id, *template)
-		same(t, "unexpressed", got.Unexpressed, nil)
+		expect.Equal(t, "the template in the group", got.Groups[0].Overrides[0].Template.Id, *template)
+		expect.Equal(t, "unexpressed", got.Unexpressed, nil)
 
-		r.answer("DescribeFleets", "<r><fleetSet><item><fleetId>fleet-1</fleetId><type>instant</type><fleetState>active</fleetState></item></fleetSet></r>")
+		r.Answer("DescribeFleets", "<r><fleetSet><item><fleetId>fleet-1</fleetId><type>instant</type><fleetState>active</fleetState></item></fleetSet></r>")
 		_, err := r.inspect("fleet-1")
-		named(t, []string{failure(t, err, cloud.Refused).Message}, "instant fleet")
+		named(t, []string{cloudtest.Failure(t, err, cloud.Refused).Message}, "instant fleet")
 	})
 }
 
@@ -194,12 +196,12 @@ func TestWhatASpecCannotSayIsNamed(t *testing.T) {
 }
 
 func TestInspectRefuses(t *testing.T) {
-	simulate(t, ec2sim.Instant, func(t *testing.T, r *rig) {
-		other := simple(spotInstance, 1)
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		other := cloudtest.Simple(spotInstance, 1)
 		other.Launch.UserDataSource = &spotdv1.Launch_UserData{UserData: "secret"}
-		request, different := r.launch(simple(spotInstance, 1))[0].ID, r.launch(other)[0].ID
-		fleet, ended := r.launch(simple(ec2Fleet, 1))[0].ID, r.launch(simple(spotFleet, 1))
-		ok(t, r.Cancel(t.Context(), ended, cloud.Permit{}))
+		request, different := r.Launch(cloudtest.Simple(spotInstance, 1))[0].ID, r.Launch(other)[0].ID
+		fleet, ended := r.Launch(cloudtest.Simple(ec2Fleet, 1))[0].ID, r.Launch(cloudtest.Simple(spotFleet, 1))
+		expect.NoError(t, r.Cancel(t.Context(), ended, cloud.Permit{}))
 		for _, tc := range []struct {
 			ids   []string
 			class cloud.Class
@@ -211,10 +213,10 @@ func TestInspectRefuses(t *testing.T) {
 			{[]string{"sir-00000000"}, cloud.NotFound, "does not exist in us-east-1"},
 			{idsOf(ended), cloud.Refused, "cancelled_running"},
 			{[]string{request, different}, cloud.Refused, "differ in launch.user_data,"},
-			{[]string{r.sim.World().Instances[2].SpotRequestID}, cloud.Refused, "made by " + fleet},
+			{[]string{r.Sim.World().Instances[2].SpotRequestID}, cloud.Refused, "made by " + fleet},
 		} {
 			_, err := r.inspect(tc.ids...)
-			named(t, []string{failure(t, err, tc.class).Message}, tc.words)
+			named(t, []string{cloudtest.Failure(t, err, tc.class).Message}, tc.words)
 		}
 	})
 }
