@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/spec"
 )
 
 // Past this many faults the input is not a spec file, and more would not help.
@@ -27,12 +28,15 @@ type decoder struct {
 	named    map[string]Position
 	reported map[Fault]bool
 
+	// size is that of the call that the requests would make, but for texts.
+	size spec.Size
+
 	userData     map[string][]byte // by path
 	userDataSize int               // of every use
 }
 
 func newDecoder() *decoder {
-	return &decoder{named: map[string]Position{}, reported: map[Fault]bool{}, userData: map[string][]byte{}}
+	return &decoder{set: Set{spill: spill{}}, named: map[string]Position{}, reported: map[Fault]bool{}, userData: map[string][]byte{}}
 }
 
 // record keeps a fault, unless it is an anchor's that another use has shown.
@@ -47,15 +51,34 @@ func (d *decoder) record(f Fault) {
 	d.faults = append(d.faults, f)
 }
 
-func (d *decoder) exhausted() bool { return len(d.faults) > maxFaults }
+func (d *decoder) exhausted() bool { return len(d.faults) > maxFaults || d.size > spec.MaxCallSize }
+
+// count adds a value to the size, and reports whether there is room for it.
+func (d *decoder) count(n *yaml.Node, size spec.Size) bool {
+	if d.size+size > spec.MaxCallSize {
+		d.fault(n, "", fmt.Sprintf("with their aliases and comma lists written out, the requests are larger than the limit of %d MiB for one call; split them", spec.MaxCallSize>>20))
+	}
+	d.size += size
+	return !d.exhausted()
+}
 
 func (d *decoder) fault(n *yaml.Node, path, message string) {
-	d.record(Fault{Position: positionOf(d.file, n), Request: d.request, Path: path, Message: message})
+	d.record(Fault{Position: positionOf(d.file, n), Request: d.request, Path: path, Message: d.set.spill.unquote(n, message)})
+}
+
+// unknown refuses a key that is no field.
+func (d *decoder) unknown(key *yaml.Node, path, message string) {
+	if d.set.spill.mayName(key) {
+		path = join(path, clip(key.Value))
+	} else if d.set.spill[key] {
+		message += indentHint
+	}
+	d.fault(key, path, message)
 }
 
 // entries is nil, with a fault, unless n is a mapping.
 func (d *decoder) entries(n *yaml.Node, path string, identity func(string) string) []entry {
-	if d.exhausted() || !d.expect(n, yaml.MappingNode, path) {
+	if !d.count(n, spec.FieldSize) || !d.expect(n, yaml.MappingNode, path) {
 		return nil
 	}
 	return entries(n, identity, func(at *yaml.Node, message string) { d.fault(at, path, message) })
@@ -65,7 +88,7 @@ func (d *decoder) expect(n *yaml.Node, kind yaml.Kind, path string) bool {
 	shapes := map[yaml.Kind]string{yaml.ScalarNode: "a single value", yaml.SequenceNode: "a list", yaml.MappingNode: "key: value pairs"}
 	switch {
 	case foreignTag(n):
-		d.fault(n, path, fmt.Sprintf("spotd does not know the tag %s; quote a value that starts with !", clip(n.Tag)))
+		d.fault(n, path, fmt.Sprintf("spotd does not know the tag %s; quote a value that starts with !", d.set.spill.show(n, clip(n.Tag))))
 	case n.Kind != kind:
 		d.fault(n, path, fmt.Sprintf("expected %s, not %s", shapes[kind], shapes[n.Kind]))
 	default:
@@ -77,7 +100,10 @@ func (d *decoder) expect(n *yaml.Node, kind yaml.Kind, path string) bool {
 // document reads a request, a list of them, or a ListSpotRequestsResponse.
 func (d *decoder) document(n *yaml.Node) {
 	for _, item := range items(n) {
-		d.request = clip(nameIn(item))
+		if d.exhausted() {
+			break
+		}
+		d.request = d.nameIn(item)
 		// As in Compose files, x- keys are a home for anchors.
 		fields := slices.DeleteFunc(d.entries(item, "", fold), func(e entry) bool {
 			return strings.HasPrefix(strings.ToLower(e.key.Value), "x-")
@@ -98,14 +124,14 @@ func (d *decoder) listing(fields []entry) {
 			d.document(e.value)
 		case "nextpagetoken":
 		default:
-			d.fault(e.key, clip(e.key.Value), "unknown field beside spot_requests")
+			d.unknown(e.key, "", "unknown field beside spot_requests")
 		}
 	}
 }
 
-func nameIn(n *yaml.Node) string {
-	if e, ok := lookUp(n, "name", fold); ok && !isNull(e.value) {
-		return e.value.Value
+func (d *decoder) nameIn(n *yaml.Node) string {
+	if e, ok := lookUp(n, "name", fold); ok && !isNull(e.value) && !d.set.spill[e.value] {
+		return clip(e.value.Value)
 	}
 	return ""
 }
@@ -138,7 +164,7 @@ func (d *decoder) fields(list []entry, message protoreflect.Message, path string
 		fromFile := message.Descriptor() == launchType && fold(e.key.Value) == fold(userDataFile)
 		switch {
 		case field == nil && !fromFile:
-			d.fault(e.key, join(path, clip(e.key.Value)), unknownKey(message.Descriptor(), e.key.Value))
+			d.unknown(e.key, path, unknownKey(message.Descriptor(), e.key.Value))
 			continue
 		case fromFile || isUserData(field):
 			if !d.admitUserData(e, userDataKey, path) {
@@ -161,6 +187,9 @@ func (d *decoder) field(n *yaml.Node, message protoreflect.Message, field protor
 	case field.IsList() && isSection(field):
 		list := message.Mutable(field).List()
 		for i, item := range items(n) {
+			if d.exhausted() {
+				return
+			}
 			itemPath := fmt.Sprintf("%s[%d]", path, i)
 			d.fields(d.entries(item, itemPath, fold), list.AppendMutable().Message(), itemPath)
 		}
@@ -168,7 +197,7 @@ func (d *decoder) field(n *yaml.Node, message protoreflect.Message, field protor
 		d.stringList(n, message.Mutable(field).List(), path)
 	case isSection(field):
 		d.fields(d.entries(n, path, fold), message.Mutable(field).Message(), path)
-	case d.expect(n, yaml.ScalarNode, path):
+	case d.count(n, spec.FieldSize) && d.expect(n, yaml.ScalarNode, path):
 		if value, err := parseScalar(field, n); err != nil {
 			d.fault(n, path, err.Error())
 		} else {
@@ -180,6 +209,9 @@ func (d *decoder) field(n *yaml.Node, message protoreflect.Message, field protor
 // stringList splits at commas, as AWS does; no name or id can hold one.
 func (d *decoder) stringList(n *yaml.Node, list protoreflect.List, path string) {
 	for _, item := range items(n) {
+		if !d.count(item, spec.ItemSize*spec.Size(1+strings.Count(item.Value, ",")+strings.Count(item.Value, "\n"))) {
+			return
+		}
 		if !d.expect(item, yaml.ScalarNode, path) {
 			continue
 		}
@@ -200,8 +232,13 @@ var hashWord = regexp.MustCompile(`^#\S`)
 // stringMap keeps keys and values as typed, whatever YAML takes them for.
 func (d *decoder) stringMap(n *yaml.Node, m protoreflect.Map, path string) {
 	for _, e := range d.entries(n, path, verbatim) {
-		entryPath := join(path, clip(e.key.Value))
+		entryPath := path
+		if !d.set.spill[e.key] {
+			entryPath = join(path, clip(e.key.Value))
+		}
 		switch {
+		case !d.count(e.key, spec.FieldSize):
+			return
 		case isNull(e.value) && e.value.Value != "":
 			// null leaves a key out, even one that was merged in.
 		case isNull(e.value) && n.Style&yaml.FlowStyle != 0:

@@ -29,7 +29,7 @@ func (s *Set) Locate(field, description string) Fault {
 		return Fault{Path: field, Message: description}
 	}
 	at, path := find(s.origins[i].node, s.Requests[i].ProtoReflect(), field[len(match[0]):])
-	return Fault{Position: positionOf(s.origins[i].file, at), Request: clip(s.Requests[i].GetName()), Path: path, Message: description}
+	return Fault{Position: positionOf(s.origins[i].file, at), Request: clip(s.Requests[i].GetName()), Path: path, Message: s.spill.unquote(at, description)}
 }
 
 // find follows a path through a mapping and the message that was read from it,

@@ -44,6 +44,7 @@ type Set struct {
 	// Requests are in the order read, and hold no output-only field.
 	Requests []*spotdv1.SpotRequest
 	origins  []origin
+	spill    spill
 }
 
 // origin is where a request was declared.
@@ -117,6 +118,9 @@ func (d *decoder) openFile(path string) {
 }
 
 func (d *decoder) readFile(name, dir string, r io.Reader) {
+	if d.exhausted() {
+		return
+	}
 	d.file, d.dir, d.files = name, dir, append(d.files, name)
 	data, err := readAtMost(r, MaxFileSize)
 	if err != nil {
@@ -124,6 +128,7 @@ func (d *decoder) readFile(name, dir string, r io.Reader) {
 		return
 	}
 	documents, fault := parse(data)
+	d.set.spill.mark(documents)
 	for _, document := range documents {
 		d.document(document)
 	}

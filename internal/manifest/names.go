@@ -87,6 +87,25 @@ func join(path, name string) string {
 	return path + "." + name
 }
 
+// isFieldName reports whether a key names a field anywhere in a request.
+func isFieldName(key string) bool { return slices.Contains(fieldNames(), fold(key)) }
+
+// isSlip reports whether a key is so like the name of a field that it gives nothing away.
+func isSlip(key string) bool {
+	key = fold(clip(key))
+	return slices.ContainsFunc(fieldNames(), func(name string) bool {
+		return levenshtein.ComputeDistance(key, name) <= min(len(name)/3, 2)
+	})
+}
+
+var fieldNames = sync.OnceValue(func() []string {
+	names := []string{fold(userDataFile)}
+	for _, p := range places() {
+		names = append(names, fold(string(p.field.Name())))
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+})
+
 // unknownKey says what a key that the message lacks was probably meant to be.
 func unknownKey(message protoreflect.MessageDescriptor, key string) string {
 	if strings.Contains(key, noBreakSpace) {

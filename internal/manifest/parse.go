@@ -89,6 +89,9 @@ func syntaxFault(err error, data []byte) *Fault {
 		}
 	}
 	switch {
+	case strings.HasPrefix(message, "unknown anchor"):
+		// Its name may be a line of user data.
+		message = "this alias names no anchor; define one above it with &, or quote a value that starts with *"
 	case e.Stage == yaml.ReaderStage:
 		message += "; save the file as UTF-8 text"
 	case bytes.HasPrefix(line, []byte("```")):

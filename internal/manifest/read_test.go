@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -92,6 +93,13 @@ func aliasBomb(use string) string {
 
 var refusals = []struct{ name, text, want string }{
 	{"a misspelt key", inSpec("capcity: 1"), "<stdin>:3:3: a: spec.capcity: unknown field; did you mean capacity?"},
+	{"a misspelt key after user data", script + "    key_nam: a", "7:5: a: spec.launch.key_nam: unknown field; did you mean key_name?"},
+	{"a misplaced key after user data", script + "    capacity: 1", "spec.launch.capacity: unknown field here"},
+	{"any word after the field that follows user data", script + "    image: a\n  colour: red", "spec.colour: unknown field"},
+	{"any word in the next request", script + "---\n" + inSpec("colour: red"), "spec.colour: unknown field"},
+	{"a line of user data", script + "    password: SECRET", "<stdin>:7:5: a: spec.launch: unknown field"},
+	{"a line of a script anywhere", inSpec("echo SECRET: 1"), "<stdin>:3:3: a: spec: unknown field"},
+	{"user data for a file's name", inSpec("launch: {user_data_file: echo SECRET}"), "for the text itself, use user_data"},
 	{"a misplaced key", inSpec("image: ami-1"), "3:3: a: spec.image: unknown field here; did you mean spec.launch.image?"},
 	{"a key like no other", inSpec("drain: {zzz: }"), "spec.drain.zzz: unknown field; the nearest is timeout"},
 	{"x- below the top", inSpec("x-note: 1"), "spec.x-note: unknown field"},
@@ -136,6 +144,77 @@ func TestRefusesWithPlaceAndCause(t *testing.T) {
 				t.Errorf("got %v, want %q", err, tc.want)
 			}
 		})
+	}
+}
+
+// Each line is tried at each indentation that ends the block, in each place in the block, in each sort of file.
+func TestNoFaultQuotesALineOfUserData(t *testing.T) {
+	lines := []string{
+		"export TOKEN: SECRET", "echo SECRET: done", "SECRET: 1", "SECRET_region: 1", `"SECRET": 1`, "SECRET:", "SECRET", "echo SECRET",
+		"SECRET: 1\nSECRET: 2", "users:\n  - SECRET: 1\nSECRET: 2", "- SECRET", "- SECRET: 1", "- name: SECRET\n  shell: sh", "- !SECRET x", "- [SECRET]",
+		"*SECRET", "a: *SECRET", "&SECRET a: b", "!SECRET a: b", "%SECRET", "? SECRET", "{SECRET}", "{SECRET}: 1", "<<: SECRET", "@SECRET",
+		"---\nSECRET: 1", "---\nname: SECRET\nhosts: all", "---\nSECRET", "---\n- SECRET: 1", "---\n!SECRET", "---\n!!int SECRET",
+		"capacity: SECRET", "monitoring: SECRET", "monitoring: !SECRET x", "kind: SECRET", "weight: SECRET", "volumes: {SECRET: 1}",
+		"tags: {SECRET: 1, SECRET: 2}", "tags: {SECRET}", "user_data_file: SECRET",
+	}
+	files := []string{
+		"name: a\nspec:\n  launch:\n    user_data: |\n",
+		"name: a\nspec:\n  launch:\n    userData: >-\n",
+		"name: a\nspec:\n  launch:\n    user_data:\n",
+		"name: a\nspec:\n  launch:\n    user_dat: |\n",
+		"- name: a\n  spec:\n    pools:\n    - launch:\n        user_data: |\n",
+		"spot_requests:\n- name: a\n  spec:\n    launch:\n      user_data: |\n",
+		"name: a\nx-script: &s |\n",
+	}
+	const proper = "          echo one\n"
+	refused := 0
+	for _, file := range files {
+		for _, line := range lines {
+			for depth := range 10 {
+				indent := strings.Repeat(" ", depth)
+				spilt := indent + strings.ReplaceAll(line, "\n", "\n"+indent) + "\n"
+				for _, block := range []string{spilt, spilt + proper, proper + spilt, proper + spilt + proper} {
+					_, err := read(file + block)
+					if err != nil {
+						refused++
+					}
+					if err != nil && strings.Contains(err.Error(), "SECRET") {
+						t.Fatalf("%s%s\ngot %v", file, block, err)
+					}
+				}
+			}
+		}
+	}
+	if refused < 1000 {
+		t.Errorf("only %d files were refused", refused)
+	}
+}
+
+func TestTheDaemonsFaultsQuoteNoLineOfUserData(t *testing.T) {
+	set, err := read(script + "    image: SECRET\n    key_name: typo?\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := set.Locate("spot_requests[0].spec.launch.image", `"SECRET" is not valid`).String() + "; " +
+		set.Locate("spot_requests[0].spec.launch.key_name", `"typo?" is not valid`).Message
+	if want := `<stdin>:7:5: a: spec.launch.image: the text here is not valid; "typo?" is not valid`; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAliasesThatExpandHugelyAreRefusedEarly(t *testing.T) {
+	for name, tc := range map[string]struct{ anchor, use string }{
+		"a comma list":    {strings.Repeat("a,", 500_000), "zones: [" + strings.Repeat("*x,", 40) + "]"},
+		"a list in lines": {`"` + strings.Repeat(`a\n`, 300_000) + `"`, "zones: [" + strings.Repeat("*x,", 40) + "]"},
+		"empty entries":   {"[" + strings.Repeat("{},", 2000) + "]", "pools: [" + strings.Repeat("*x,", 2000) + "]"},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := read("x-x: &x " + tc.anchor + "\n" + inSpec(tc.use))
+		runtime.ReadMemStats(&after)
+		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; err == nil || !strings.Contains(err.Error(), "limit of 80 MiB") || allocated > 512 {
+			t.Errorf("%s: got %v, after allocating %d MiB", name, err, allocated)
+		}
 	}
 }
 

@@ -85,7 +85,7 @@ func parseInt32(text string) (protoreflect.Value, error) {
 	case !ok || number != math.Trunc(number):
 		return mistyped(text, "a whole number")
 	case number < math.MinInt32 || number > math.MaxInt32:
-		return protoreflect.Value{}, fmt.Errorf("%s is out of range", clip(text))
+		return protoreflect.Value{}, fmt.Errorf("%q is out of range", clip(text))
 	}
 	return protoreflect.ValueOfInt32(int32(number)), nil
 }

@@ -16,6 +16,9 @@ import (
 // Far above what EC2 takes, which the daemon checks.
 const maxUserDataFileSize = 1 << 20
 
+// A longer name than any system takes is the user data itself.
+const maxPathBytes = 4096
+
 func isUserData(field protoreflect.FieldDescriptor) bool {
 	return field.ContainingOneof() != nil && field.ContainingOneof().Name() == "user_data_source"
 }
@@ -53,7 +56,7 @@ func (d *decoder) readUserData(n *yaml.Node, launch *spotdv1.Launch, path string
 	if !d.expect(n, yaml.ScalarNode, path) {
 		return
 	}
-	if strings.Contains(n.Value, "\n") {
+	if strings.Contains(n.Value, "\n") || strings.HasPrefix(n.Value, "#!") || len(n.Value) > maxPathBytes {
 		d.fault(n, path, "expected a file's name; for the text itself, use user_data")
 		return
 	}
@@ -63,6 +66,8 @@ func (d *decoder) readUserData(n *yaml.Node, launch *spotdv1.Launch, path string
 	}
 	data, err := d.userDataIn(file)
 	switch {
+	case err != nil && (d.set.spill[n] || strings.Contains(n.Value, " ")):
+		d.fault(n, path, fmt.Sprintf("cannot read this file: %s; for the text itself, use user_data", cause(err)))
 	case err != nil:
 		d.fault(n, path, fmt.Sprintf("cannot read %s: %s", file, cause(err)))
 	case utf8.Valid(data):
