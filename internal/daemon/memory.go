@@ -2,24 +2,35 @@ package daemon
 
 import (
 	"os"
+	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 )
 
 const (
-	// gcPercent lets the heap grow by a third, where Go would let it double: at a
-	// region's quota, that is the difference between fitting in 512 MiB and not.
-	gcPercent = 35
-	// ballastBytes keeps a small heap from being collected all the time.
-	ballastBytes = 28 << 20
+	// smallHeap is the size up to which the heap may double between collections, as Go has it.
+	smallHeap = 24 << 20
+	// leastGrowth is the percentage by which a large heap may grow. At a region's
+	// quota, that is the difference between fitting in 512 MiB and not.
+	leastGrowth = 35
+	// softLimit leaves room within 512 MiB for the program and the mapped state file.
+	softLimit = 300 << 20
 )
-
-// ballast is never touched, so it takes no memory.
-var ballast []byte //nolint:unused // it only has to be reachable
 
 // tuneCollector sets the garbage collector's pace, unless the environment does.
 func tuneCollector() {
-	if os.Getenv("GOGC") == "" {
-		ballast = make([]byte, ballastBytes)
-		debug.SetGCPercent(gcPercent)
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		paceCollector()
 	}
+}
+
+// paceCollector runs again after each collection. The limit rises with what is
+// live, since a state that outgrew a fixed one would have the daemon collect without end.
+func paceCollector() {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	live := int64(sample[0].Value.Uint64())
+	debug.SetGCPercent(int(max(leastGrowth, 100*smallHeap/max(live, smallHeap))))
+	debug.SetMemoryLimit(max(softLimit, live+live*leastGrowth/100))
+	runtime.AddCleanup(new(*byte), func(struct{}) { paceCollector() }, struct{}{})
 }

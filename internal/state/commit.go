@@ -151,6 +151,7 @@ func (s *Store) prepare(b *batch) (*change, writes) {
 			w.ops = append(w.ops, kv.Op{Key: key, Value: value})
 		}
 	}
+	b.ops = nil // so that the backend can let go of each value
 
 	for rest := b.entries; len(rest) > 0; {
 		segment := &statepb.Segment{FirstSequence: rest[0].Sequence, Time: now}

@@ -71,7 +71,7 @@ func (m *Metrics) SetLeading(leading bool) { m.leading.Set(number(leading)) }
 // them. The function that it returns counts the events that follow the call of
 // Attach, until its context ends.
 func (m *Metrics) Attach(store *state.Store, sweeps func() map[string]time.Time) (count func(context.Context)) {
-	events := newTally(store)
+	events := newEventCounter(store)
 	m.registry.MustRegister(&requests{store: store, sweeps: sweeps, events: events})
 	return events.follow
 }

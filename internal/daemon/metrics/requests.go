@@ -37,7 +37,7 @@ var (
 type requests struct {
 	store  *state.Store
 	sweeps func() map[string]time.Time
-	events *tally
+	events *eventCounter
 }
 
 // Describe sends nothing, which is how a collector says that its series vary.

@@ -11,10 +11,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"sync"
-	"sync/atomic"
-	"syscall"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -24,9 +23,8 @@ import (
 const (
 	// A writer that outgrows the mapping waits for readers, such as a backup.
 	// The mapping costs only address space.
-	mmapBytes  = 1 << 30
-	growBytes  = 1 << 20
-	unmapBytes = 8 << 20
+	mmapBytes = 1 << 30
+	growBytes = 1 << 20
 )
 
 // DB is a kv.Backend.
@@ -34,8 +32,6 @@ type DB struct {
 	bolt *bolt.DB
 	term context.Context
 	end  context.CancelFunc
-
-	touched atomic.Int64 // bytes, since the file was last unmapped
 
 	mu      sync.Mutex // serialises writes
 	inDoubt error      // set for good by a commit that failed yet shows in the file
@@ -55,24 +51,8 @@ func Open(path string, mirror kv.Mirror) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	// bbolt has just touched every page to find the free ones.
-	_ = db.View(func(tx *bolt.Tx) error { unmap(tx); return nil })
 	term, end := context.WithCancel(context.Background())
 	return &DB{bolt: db, term: term, end: end}, nil
-}
-
-// unmap keeps the file's pages from counting as our memory. They stay in the
-// kernel's cache, and failing to unmap them is harmless.
-func unmap(tx *bolt.Tx) {
-	_, _, _ = syscall.Syscall(syscall.SYS_MADVISE, tx.DB().Info().Data, uintptr(tx.Size()), syscall.MADV_DONTNEED)
-}
-
-// touch notes a value that is read or written, and unmaps the file every so many bytes.
-func (db *DB) touch(tx *bolt.Tx, value []byte) {
-	if db.touched.Add(int64(len(value))) > unmapBytes {
-		db.touched.Store(0)
-		unmap(tx)
-	}
 }
 
 // openBolt hands file over to bbolt, which closes it.
@@ -105,9 +85,6 @@ func (db *DB) commit(ops []kv.Op) error {
 	var id int
 	err := db.bolt.Update(func(tx *bolt.Tx) error {
 		id = tx.ID()
-		for _, op := range ops {
-			db.touch(tx, op.Value)
-		}
 		return write(tx, ops)
 	})
 	if err == nil {
@@ -132,7 +109,7 @@ func write(tx *bolt.Tx, ops []kv.Op) error {
 	}
 	bucket.FillPercent = 0.9 // most bytes are appended to the log
 	digest := bucket.Sequence()
-	for _, op := range ops {
+	for i, op := range ops {
 		key := []byte(op.Key)
 		if old := bucket.Get(key); old != nil {
 			digest -= weight(old)
@@ -141,6 +118,7 @@ func write(tx *bolt.Tx, ops []kv.Op) error {
 			err = bucket.Delete(key)
 		} else {
 			sealed := seal(key, op.Value)
+			ops[i].Value = sealed[crc32.Size:] // The same bytes, so that a large commit does not hold them twice.
 			digest += weight(sealed)
 			err = bucket.Put(key, sealed)
 		}
@@ -178,7 +156,6 @@ func (db *DB) Read(_ context.Context, keys ...string) ([][]byte, error) {
 				return err
 			}
 			values[i] = bytes.Clone(value)
-			db.touch(tx, sealed)
 		}
 		return nil
 	})
@@ -190,7 +167,6 @@ func (db *DB) Scan(ctx context.Context, visit kv.Visit) error {
 		bucket := tx.Bucket(bucketName)
 		check := checker{visit: visit}
 		err := bucket.ForEach(func(key, sealed []byte) error {
-			db.touch(tx, sealed)
 			return errors.Join(ctx.Err(), check.add(key, sealed))
 		})
 		if err != nil {

@@ -13,8 +13,8 @@ import (
 // counts is what has happened to one request since the daemon started.
 type counts struct{ interruptions, started, finished, rolledBack float64 }
 
-// A tally counts the events in a store's log.
-type tally struct {
+// An eventCounter counts the events in a store's log.
+type eventCounter struct {
 	store  *state.Store
 	cursor state.Cursor // belongs to follow
 
@@ -22,21 +22,21 @@ type tally struct {
 	byUID map[string]counts
 }
 
-func newTally(store *state.Store) *tally {
-	return &tally{store: store, cursor: store.Tail("", 0), byUID: map[string]counts{}}
+func newEventCounter(store *state.Store) *eventCounter {
+	return &eventCounter{store: store, cursor: store.Tail("", 0), byUID: map[string]counts{}}
 }
 
-func (t *tally) of(uid string) counts {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.byUID[uid]
+func (ec *eventCounter) of(uid string) counts {
+	ec.mu.Lock()
+	defer ec.mu.Unlock()
+	return ec.byUID[uid]
 }
 
-func (t *tally) follow(ctx context.Context) {
+func (ec *eventCounter) follow(ctx context.Context) {
 	for ctx.Err() == nil {
-		if err := t.countPage(ctx); err != nil && ctx.Err() == nil {
+		if err := ec.countPage(ctx); err != nil && ctx.Err() == nil {
 			slog.Warn("the metrics have missed some events", "error", err)
-			t.cursor = t.store.Tail("", 0)
+			ec.cursor = ec.store.Tail("", 0)
 			select {
 			case <-time.After(time.Second):
 			case <-ctx.Done():
@@ -45,8 +45,8 @@ func (t *tally) follow(ctx context.Context) {
 	}
 }
 
-func (t *tally) countPage(ctx context.Context) error {
-	page, err := t.store.Follow(ctx, t.cursor)
+func (ec *eventCounter) countPage(ctx context.Context) error {
+	page, err := ec.store.Follow(ctx, ec.cursor)
 	if err != nil {
 		return err
 	}
@@ -55,16 +55,16 @@ func (t *tally) countPage(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		t.count(event)
+		ec.count(event)
 	}
-	t.cursor = page.Next
+	ec.cursor = page.Next
 	return nil
 }
 
-func (t *tally) count(event *spotdv1.Event) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	c := t.byUID[event.GetUid()]
+func (ec *eventCounter) count(event *spotdv1.Event) {
+	ec.mu.Lock()
+	defer ec.mu.Unlock()
+	c := ec.byUID[event.GetUid()]
 	switch event.GetType() {
 	case spotdv1.EventType_EVENT_TYPE_INSTANCE_INTERRUPTED:
 		c.interruptions++
@@ -75,10 +75,10 @@ func (t *tally) count(event *spotdv1.Event) {
 	case spotdv1.EventType_EVENT_TYPE_ROLLED_BACK:
 		c.rolledBack++
 	case spotdv1.EventType_EVENT_TYPE_DELETED:
-		delete(t.byUID, event.GetUid())
+		delete(ec.byUID, event.GetUid())
 		return
 	default:
 		return
 	}
-	t.byUID[event.GetUid()] = c
+	ec.byUID[event.GetUid()] = c
 }
