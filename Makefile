@@ -26,8 +26,8 @@ install: build
 	install -m 755 bin/spotd bin/spotcli bin/ec2sim '$(DESTDIR)$(BINDIR)'
 
 # Some suites live through weeks of virtual time, which under the race detector
-# takes minutes. The others race the same code.
-LONG_LIVED := $(MODULE)/internal/reconcile $(MODULE)/test/capacity $(MODULE)/test/upgrade
+# takes minutes, and one measures memory. The others race the same code.
+LONG_LIVED := $(MODULE)/internal/reconcile $(MODULE)/test/capacity $(MODULE)/test/upgrade $(MODULE)/test/memory
 test:
 	@go test $(RACE) $(filter-out $(LONG_LIVED),$(shell go list ./...))
 	@go test $(LONG_LIVED)

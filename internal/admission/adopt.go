@@ -93,6 +93,23 @@ func differences(changes []*spotdv1.Change) (faults spec.Faults) {
 	return faults
 }
 
+// checkAdoptedOnce refuses a call in which two requests adopt the same object, before it is read for each.
+func (b *batch) checkAdoptedOnce() error {
+	adopters := map[string]string{}
+	for _, e := range b.edits {
+		if e.adoption == nil || len(e.faults) > 0 {
+			continue
+		}
+		for _, id := range e.request.Adopt {
+			if other, taken := adopters[id]; taken {
+				return refusal.ForFaults(refusal.Owned, e.located(spec.Faultf("adopt", "%s belongs to the request %s, which adopts it in this call too; keep it in one of them", id, other))...)
+			}
+			adopters[id] = e.name
+		}
+	}
+	return nil
+}
+
 // checkOwners refuses to adopt what another request, or another spotd, has.
 func (b *batch) checkOwners(records iter.Seq[*state.Record]) error {
 	if !slices.ContainsFunc(b.edits, func(e *edit) bool { return e.adoption != nil }) {
@@ -112,7 +129,6 @@ func (b *batch) checkOwners(records iter.Seq[*state.Record]) error {
 			if owner := owners.Of(g.ID, g.Tags[cloud.TagIntent]); owner != "" {
 				refuse("%s belongs to the request %s; release that one first", g.ID, owner)
 			}
-			owners[g.ID] = e.name
 		}
 		if found.Owner != "" && found.Owner != b.Store.ID() && !b.takeOver {
 			refuse("%s belongs to request %q of another spotd (%q); release it there, or pass --take-over (take_over) if that spotd is gone",

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -34,15 +35,17 @@ type batch struct {
 	// wantsPlans asks for a whole plan of each edit.
 	wantsPlans bool
 
-	now    time.Time
-	edits  []*edit
-	prices map[string]map[cloud.PoolKey]float64 // by region
+	now        time.Time
+	edits      []*edit
+	faultCount atomic.Int64
+	prices     map[string]map[cloud.PoolKey]float64 // by region
 }
 
 // prepare drafts and resolves every edit, and fails with all of their faults.
 func (b *batch) prepare(ctx context.Context) error {
 	b.now, b.edits = time.Now(), nil
 	first := make(map[string]int, len(b.mutations))
+	var size spec.Size
 	for i, m := range b.mutations {
 		e, err := b.draft(m, b.Store.Get(m.name))
 		if err != nil {
@@ -54,9 +57,23 @@ func (b *batch) prepare(ctx context.Context) error {
 			e.faults = append(e.faults, spec.Faultf("name", "%.80q is given twice, first in spot_requests[%d]; rename or remove one", m.name, j))
 		}
 		b.edits = append(b.edits, e)
+		if len(b.mutations) > 1 { // One request alone is bounded by the limits of a spec.
+			size += e.size()
+		}
+		if size > spec.MaxCallSize || b.tooManyFaults(e) {
+			return cmp.Or(b.faults(), refusal.ErrTooLarge)
+		}
+	}
+	if err := b.checkAdoptedOnce(); err != nil {
+		return err
 	}
 	err := cmp.Or(b.checkOrphans(ctx), b.resolve(ctx))
 	return cmp.Or(b.faults(), err)
+}
+
+// tooManyFaults counts an edit's faults, and reports whether it is time to stop looking for more.
+func (b *batch) tooManyFaults(e *edit) bool {
+	return b.faultCount.Add(int64(len(e.faults))) > MaxFaults
 }
 
 func (b *batch) faults() error {
@@ -102,10 +119,24 @@ func (b *batch) plan(ctx context.Context) (*spotdv1.PlanResponse, error) {
 
 // check makes the checks that depend on the other requests.
 func (b *batch) check(records iter.Seq[*state.Record], total *instanceCount) error {
-	if err := cmp.Or(b.checkOwners(records), b.faults()); err != nil {
+	if err := cmp.Or(b.checkOwners(records), b.faults(), b.checkWriteSize()); err != nil {
 		return err
 	}
 	return b.Ceilings.check(b.edits, records, total)
+}
+
+// checkWriteSize bounds a commit, which writes each changed request with all its kept revisions.
+func (b *batch) checkWriteSize() error {
+	size := 0
+	for _, e := range b.edits {
+		if e.after != e.stored && len(b.edits) > 1 {
+			size += proto.Size(e.after.Desired)
+		}
+	}
+	if size > MaxWriteBytes {
+		return refusal.Newf(refusal.Limit, "with their kept revisions, the changed requests are larger than the limit of %d MiB for one call; split it", MaxWriteBytes>>20)
+	}
+	return nil
 }
 
 // etag covers the input, the stored generations, whether each changes, the

@@ -57,6 +57,17 @@ type edit struct {
 
 func (e *edit) region() string { return e.request.Spec.GetRegion() }
 
+// size measures a drafted edit. Its plan can also list all that it removes from the stored request.
+func (e *edit) size() spec.Size {
+	if len(e.faults) > 0 {
+		return 0
+	}
+	if e.stored == nil || e.request.Spec == specOf(e.stored) {
+		return spec.ExpandedSize(e.request)
+	}
+	return max(spec.ExpandedSize(e.request), spec.ExpandedSize(e.stored.Desired.Request))
+}
+
 // draft works out the request that a mutation asks for, with all that can be known without AWS.
 func (b *batch) draft(m mutation, stored *state.Record) (*edit, error) {
 	p, err := m.propose(stored)

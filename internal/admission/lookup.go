@@ -75,7 +75,9 @@ func (b *batch) resolve(ctx context.Context) error {
 		}
 		for _, e := range edits {
 			resolved, faults := spec.Resolve(e.pinned, catalog)
-			if e.faults = faults; len(faults) > 0 {
+			if e.faults = faults; b.tooManyFaults(e) {
+				break
+			} else if len(faults) > 0 {
 				continue
 			}
 			if e.setResolved(resolved); e.adoption != nil {

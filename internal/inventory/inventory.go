@@ -38,6 +38,11 @@ func (inv *Inventory) Inspect(ctx context.Context, region string, ids []string) 
 	if err := refusal.CheckLength("ids", len(ids), spec.MaxAdopt); err != nil {
 		return nil, err
 	}
+	for _, id := range ids {
+		if !spec.IsGroupID(id) {
+			return nil, refusal.Invalidf("ids", "%.80q is not the id of a fleet or a Spot Instance request; those start with fleet-, sfr- or sir-", id)
+		}
+	}
 	found, err := inv.Inspector.Inspect(ctx, region, ids)
 	if why := Unadoptable(err); why != nil && why.Class == cloud.NotFound {
 		return nil, refusal.Newf(refusal.NotFound, "%v", why)

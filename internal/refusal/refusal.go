@@ -45,6 +45,9 @@ func (e *Error) Error() string { return e.Message }
 // ErrStopping ends the calls of a daemon that is stopping.
 var ErrStopping = Newf(Stopping, "spotd is stopping; try again when it is back")
 
+// ErrTooLarge refuses a call that would take too much memory.
+var ErrTooLarge = Newf(Limit, "with its lists and pools written out, this call is larger than the limit of %d MiB; split it", spec.MaxCallSize>>20)
+
 // Newf returns an error that lists no faults.
 func Newf(reason spotdv1.ErrorReason, format string, args ...any) error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
@@ -92,7 +95,7 @@ func FirstFew(words []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(words[:few], ", "), len(words)-few)
 }
 
-// Recover, when deferred, turns a panic into an error, which fails one call in place of the daemon.
+// Recover turns a panic into an error, which fails one call in place of the daemon. Defer it.
 func Recover(err *error) {
 	if cause := recover(); cause != nil {
 		*err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())

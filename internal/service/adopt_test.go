@@ -130,3 +130,18 @@ func TestLostStateIsReportedAndRecovered(t *testing.T) {
 		same(t, "strays after adoption", d.strays(), nil)
 	})
 }
+
+func TestAVolumeThatOutlivesItsInstanceIsAStray(t *testing.T) {
+	run(t, options{}, func(t *testing.T, d daemon) {
+		d.ready(fleet("web", 2, func(s *spotdv1.Spec) { s.Launch.RootVolume = &spotdv1.Volume{DeleteOnTermination: new(false)} }))
+		for _, i := range d.Sim.World().Instances {
+			d.ec2("Action=CreateTags&Tag.1.Key=spotd:owner&Tag.2.Key=spotd:request&Tag.2.Value=web&Tag.1.Value=" + d.Store.ID() + "&ResourceId.1=" + i.Volumes[0].ID)
+		}
+		same(t, "strays while it is attached", d.strays(), nil)
+		must(d.update(scaleOf("web", 1)))
+		time.Sleep(10 * time.Minute)
+		same(t, "strays", d.strays(), []string{"vol of web false"})
+		d.Inventory.ReportStrays(t.Context())
+		same(t, "warnings", d.events("", spotdv1.EventType_EVENT_TYPE_STRAYS_FOUND), nil)
+	})
+}

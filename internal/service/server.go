@@ -19,67 +19,98 @@ import (
 const warmHandlers = 128
 
 // NewServer returns a server for the service, health and reflection. Identify
-// says who makes a call; if it fails, the call is denied. Interceptors among
-// extra run outside the service's own, so they see final status codes.
+// says who makes a call; if it fails, the call is denied.
 func (s *Service) NewServer(identify func(context.Context) (access.Caller, error), extra ...grpc.ServerOption) *grpc.Server {
-	g := gate{s, identify}
-	options := append([]grpc.ServerOption{
+	server := grpc.NewServer(append([]grpc.ServerOption{
 		grpc.MaxRecvMsgSize(client.MaxMessageSize),
 		grpc.MaxSendMsgSize(client.MaxMessageSize),
+		grpc.ForceServerCodecV2(newCodec()),
 		grpc.StaticStreamWindowSize(client.WindowSize), grpc.StaticConnWindowSize(client.WindowSize),
 		grpc.NumStreamWorkers(warmHandlers),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: client.KeepaliveInterval / 2, PermitWithoutStream: true}),
-	}, extra...)
-	server := grpc.NewServer(append(options, grpc.ChainUnaryInterceptor(g.unary), grpc.ChainStreamInterceptor(g.stream))...)
-	spotdv1.RegisterSpotRequestServiceServer(server, s)
-	healthpb.RegisterHealthServer(server, s.health)
+	}, extra...)...)
+	g := gate{server, s, identify}
+	spotdv1.RegisterSpotRequestServiceServer(g, s)
+	healthpb.RegisterHealthServer(g, s.health)
 	s.health.SetServingStatus(spotdv1.SpotRequestService_ServiceDesc.ServiceName, healthpb.HealthCheckResponse_SERVING)
-	reflection.Register(server)
+	reflection.Register(g)
 	return server
 }
 
-// A gate is what every call passes on its way in and out.
+// A gate is what every call passes on its way in and out. It wraps the handlers,
+// since an interceptor would see a unary call only once its input is decoded.
 type gate struct {
-	*Service
+	*grpc.Server
+	service  *Service
 	identify func(context.Context) (access.Caller, error)
 }
 
-func (g gate) unary(ctx context.Context, input any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
-	err = g.pass(ctx, info.FullMethod, input.(proto.Message), func(ctx context.Context) (err error) {
-		reply, err = handle(ctx, input)
-		return err
-	})
-	return reply, err
+func (g gate) RegisterService(plain *grpc.ServiceDesc, implementation any) {
+	gated := *plain
+	gated.Methods, gated.Streams = nil, nil
+	for _, m := range plain.Methods {
+		m.Handler = g.unary("/"+plain.ServiceName+"/"+m.MethodName, m.Handler)
+		gated.Methods = append(gated.Methods, m)
+	}
+	for _, s := range plain.Streams {
+		s.Handler = g.stream("/"+plain.ServiceName+"/"+s.StreamName, s.Handler)
+		gated.Streams = append(gated.Streams, s)
+	}
+	g.Server.RegisterService(&gated, implementation)
 }
 
-func (g gate) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	return g.pass(stream.Context(), info.FullMethod, nil, func(ctx context.Context) error {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(g.serving, cancel)()
-		err := handle(server, streamWithContext{stream, ctx})
-		if err != nil && g.serving.Err() != nil {
-			return refusal.ErrStopping
-		}
-		return err
-	})
+func (g gate) unary(method string, handle grpc.MethodHandler) grpc.MethodHandler {
+	return func(server any, ctx context.Context, receive func(any) error, interceptor grpc.UnaryServerInterceptor) (reply any, err error) {
+		err = g.pass(ctx, method, func(ctx context.Context) (err error) {
+			reply, err = handle(server, ctx, func(input any) error {
+				if err := receiveMeasured(receive, input); err != nil {
+					return err
+				}
+				return denied(access.CheckInput(callerOf(ctx), input.(proto.Message)))
+			}, interceptor)
+			return err
+		})
+		return reply, err
+	}
 }
 
-func (g gate) pass(ctx context.Context, method string, input proto.Message, handle func(context.Context) error) (err error) {
+func (g gate) stream(method string, handle grpc.StreamHandler) grpc.StreamHandler {
+	return func(server any, stream grpc.ServerStream) error {
+		return g.pass(stream.Context(), method, func(ctx context.Context) error {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			defer context.AfterFunc(g.service.serving, cancel)()
+			err := handle(server, gatedStream{stream, ctx})
+			if err != nil && g.service.serving.Err() != nil {
+				return refusal.ErrStopping
+			}
+			return err
+		})
+	}
+}
+
+func (g gate) pass(ctx context.Context, method string, handle func(context.Context) error) (err error) {
 	defer func() {
 		if err != nil {
-			err = g.statusOf(ctx, method, err).Err()
+			err = g.service.statusOf(ctx, method, err).Err()
 		}
 	}()
 	defer refusal.Recover(&err)
 	caller, err := g.identify(ctx)
 	if err != nil {
-		return refusal.Newf(refusal.Denied, "%v: cannot tell who you are: %v", access.ErrDenied, err)
+		return refusal.Newf(refusal.Denied, "permission denied: cannot tell who you are: %v", err)
 	}
-	if err := access.Check(caller, method, input); err != nil {
-		return refusal.Newf(refusal.Denied, "%v", err)
+	if err := access.Check(caller, method); err != nil {
+		return denied(err)
 	}
 	return handle(context.WithValue(ctx, callerKey{}, caller))
+}
+
+func denied(why error) error {
+	if why == nil {
+		return nil
+	}
+	return refusal.Newf(refusal.Denied, "permission denied: %v", why)
 }
 
 type callerKey struct{}
@@ -89,9 +120,11 @@ func callerOf(ctx context.Context) access.Caller {
 	return caller
 }
 
-type streamWithContext struct {
+type gatedStream struct {
 	grpc.ServerStream
 	ctx context.Context
 }
 
-func (s streamWithContext) Context() context.Context { return s.ctx }
+func (s gatedStream) Context() context.Context { return s.ctx }
+
+func (s gatedStream) RecvMsg(input any) error { return receiveMeasured(s.ServerStream.RecvMsg, input) }

@@ -56,7 +56,7 @@ func TestEveryMethodTakesItsRole(t *testing.T) {
 		unknown := metadata.AppendToOutgoingContext(t.Context(), "test-role", "stranger")
 		refused(t, errOf(d.GetServerInfo(unknown, &spotdv1.GetServerInfoRequest{})), "DENIED")
 	})
-	mentions(t, access.Check(access.Caller{Role: access.Admin}, "/spotd.v1.SpotRequestService/Later", nil), "no access rule")
+	mentions(t, access.Check(access.Caller{Role: access.Admin}, "/spotd.v1.SpotRequestService/Later"), "no access rule")
 }
 
 func TestAnOperatorOnlyScales(t *testing.T) {

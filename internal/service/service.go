@@ -4,6 +4,7 @@
 //
 // Callers can rely on this:
 //
+//   - A caller's role, and then the size of the input, are checked before it is decoded.
 //   - Handlers return plain errors, and errors.go alone makes status codes of them.
 //   - User data leaves only in replies to an admin.
 package service

@@ -22,10 +22,12 @@ import (
 func Canonical(s *spotdv1.Spec) *spotdv1.Spec {
 	c := &spotdv1.Spec{}
 	proto.Merge(c, s)
-	for _, l := range launches(c) {
+	given := launches(s)
+	for i, l := range launches(c) {
 		if b, ok := l.UserDataSource.(*spotdv1.Launch_UserDataBase64); ok && utf8.Valid(b.UserDataBase64) {
 			l.UserDataSource = &spotdv1.Launch_UserData{UserData: string(b.UserDataBase64)}
 		}
+		shareUserData(l, given[i])
 	}
 	tidy(c.ProtoReflect(), false)
 	for _, t := range []*timestamppb.Timestamp{c.ValidFrom, c.ValidUntil} {
@@ -44,6 +46,13 @@ func Canonical(s *spotdv1.Spec) *spotdv1.Spec {
 		return strings.Join(slices.Concat(p.InstanceTypes, p.Subnets, p.Zones), " ")
 	})
 	return c
+}
+
+// shareUserData has a clone use its original's binary user data, as it does text, which nothing changes in place.
+func shareUserData(clone, original *spotdv1.Launch) {
+	if b, ok := clone.GetUserDataSource().(*spotdv1.Launch_UserDataBase64); ok {
+		b.UserDataBase64 = original.GetUserDataBase64()
+	}
 }
 
 // tidy respells m's strings and clears what is empty. In an overlay, which is a

@@ -15,23 +15,34 @@ import (
 // valid specs of one region.
 func NeedsOf(specs ...*spotdv1.Spec) Needs {
 	var n Needs
-	templates := map[TemplateName]bool{}
+	type need struct {
+		list *[]string
+		name string
+	}
+	seen, templates := map[need]bool{}, map[TemplateName]bool{}
+	add := func(list *[]string, names ...string) {
+		for _, name := range names {
+			if name != "" && !seen[need{list, name}] {
+				seen[need{list, name}], *list = true, append(*list, name)
+			}
+		}
+	}
 	for _, s := range specs {
 		if name := templateName(s); s.GetLaunchTemplate() != nil && !templates[name] {
 			templates[name] = true
 			n.Templates = append(n.Templates, name)
 		}
-		n.TargetGroups = append(n.TargetGroups, s.GetFleet().GetTargetGroups()...)
+		add(&n.TargetGroups, s.GetFleet().GetTargetGroups()...)
 		for _, e := range entriesOf(s) {
-			n.InstanceTypes = append(n.InstanceTypes, e.InstanceTypes...)
-			n.Subnets = append(n.Subnets, e.Subnets...)
-			n.Zones = append(n.Zones, e.Zones...)
-			n.Images = append(n.Images, e.Launch.GetImage())
-			n.SecurityGroups = append(n.SecurityGroups, e.Launch.SecurityGroups...)
-			n.KeyNames = append(n.KeyNames, e.Launch.GetKeyName())
-			n.PlacementGroups = append(n.PlacementGroups, e.Launch.GetPlacementGroup())
+			add(&n.InstanceTypes, e.InstanceTypes...)
+			add(&n.Subnets, e.Subnets...)
+			add(&n.Zones, e.Zones...)
+			add(&n.Images, e.Launch.GetImage())
+			add(&n.SecurityGroups, e.Launch.SecurityGroups...)
+			add(&n.KeyNames, e.Launch.GetKeyName())
+			add(&n.PlacementGroups, e.Launch.GetPlacementGroup())
 			for _, v := range e.Launch.Volumes {
-				n.Snapshots = append(n.Snapshots, v.GetSnapshot())
+				add(&n.Snapshots, v.GetSnapshot())
 			}
 		}
 	}
@@ -39,7 +50,7 @@ func NeedsOf(specs ...*spotdv1.Spec) Needs {
 		&n.Images, &n.Subnets, &n.Zones, &n.SecurityGroups, &n.KeyNames,
 		&n.PlacementGroups, &n.Snapshots, &n.InstanceTypes, &n.TargetGroups,
 	} {
-		*list = slices.Compact(slices.Sorted(slices.Values(slices.DeleteFunc(*list, func(s string) bool { return s == "" }))))
+		slices.Sort(*list)
 	}
 	return n
 }

@@ -200,7 +200,7 @@ func (r *resolver) blueprintOf(e entry, image Image) *statepb.Blueprint {
 	if r.s.LaunchTemplate != nil {
 		return b
 	}
-	b.Launch = proto.CloneOf(e.Launch)
+	b.Launch = ShallowCopy(e.Launch)
 	b.Launch.Image, b.Launch.SourceDestCheck = &image.ID, nil
 	if b.Launch.RootVolume != nil {
 		b.RootDevice = image.RootDevice
@@ -274,5 +274,9 @@ func (r *resolver) result() *statepb.Resolved {
 		out.Pools = append(out.Pools, p.Pool)
 	}
 	// The parts still point into the spec and the catalog.
-	return proto.CloneOf(out)
+	clone := proto.CloneOf(out)
+	for i, b := range clone.Blueprints {
+		shareUserData(b.Launch, out.Blueprints[i].Launch)
+	}
+	return clone
 }

@@ -62,6 +62,9 @@ var (
 // IsRegion reports whether a name has the form of a region's.
 func IsRegion(name string) bool { return regionName.fits(name) }
 
+// IsGroupID reports whether an id has the form of a fleet's or a Spot Instance request's.
+func IsGroupID(id string) bool { return groupID.fits(id) }
+
 // IsInstanceType reports whether a name has the form of an instance type's.
 func IsInstanceType(name string) bool { return typeName.fits(name) }
 

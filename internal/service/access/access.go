@@ -1,11 +1,10 @@
 // Package access says who may make which call. It is pure: whoever accepts the
-// connection works out the [Caller], and [Check] judges each call.
+// connection works out the [Caller], and [Check] allows or denies each call.
 //
 // A call that has no rule is denied to everyone.
 package access
 
 import (
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -50,9 +49,6 @@ type Caller struct {
 	Role Role
 }
 
-// ErrDenied is behind every error from [Check].
-var ErrDenied = errors.New("permission denied")
-
 // rules has the least role that each method takes.
 var rules = map[string]Role{
 	spotdv1.SpotRequestService_GetSpotRequest_FullMethodName:   Viewer,
@@ -65,12 +61,12 @@ var rules = map[string]Role{
 	spotdv1.SpotRequestService_ListPrices_FullMethodName:       Viewer,
 	spotdv1.SpotRequestService_GetServerInfo_FullMethodName:    Viewer,
 
-	spotdv1.SpotRequestService_Pause_FullMethodName:           Operator,
-	spotdv1.SpotRequestService_Resume_FullMethodName:          Operator,
-	spotdv1.SpotRequestService_ConfirmInstance_FullMethodName: Operator,
+	spotdv1.SpotRequestService_Pause_FullMethodName:             Operator,
+	spotdv1.SpotRequestService_Resume_FullMethodName:            Operator,
+	spotdv1.SpotRequestService_ConfirmInstance_FullMethodName:   Operator,
+	spotdv1.SpotRequestService_UpdateSpotRequest_FullMethodName: Operator, // but see CheckInput
 
 	spotdv1.SpotRequestService_CreateSpotRequest_FullMethodName:  Admin,
-	spotdv1.SpotRequestService_UpdateSpotRequest_FullMethodName:  Admin, // but see isScale
 	spotdv1.SpotRequestService_DeleteSpotRequest_FullMethodName:  Admin,
 	spotdv1.SpotRequestService_ReleaseSpotRequest_FullMethodName: Admin,
 	spotdv1.SpotRequestService_Plan_FullMethodName:               Admin,
@@ -88,21 +84,31 @@ var rules = map[string]Role{
 }
 
 // Check fails unless the caller may call a gRPC method, such as
-// "/spotd.v1.SpotRequestService/Apply", with this input. For a stream, input is nil.
-func Check(caller Caller, method string, input proto.Message) error {
-	call := path.Base(method)
+// "/spotd.v1.SpotRequestService/Apply". It comes before the input is decoded.
+func Check(caller Caller, method string) error {
 	needed, ok := rules[method]
 	if !ok {
-		return fmt.Errorf("%w: %s is open to no role, since it has no access rule", ErrDenied, call)
+		return fmt.Errorf("%s is open to no role, since it has no access rule", path.Base(method))
 	}
-	if update, ok := input.(*spotdv1.UpdateSpotRequestRequest); ok && isScale(update) {
-		call, needed = "scaling", Operator
+	if method == spotdv1.SpotRequestService_UpdateSpotRequest_FullMethodName {
+		return require(caller, needed, "any update but a scale takes admin, and scaling")
 	}
-	if caller.Role < needed {
-		return fmt.Errorf("%w: you are %s, with the role %s, and %s takes %s; ask for it to be granted in the daemon's config file",
-			ErrDenied, caller.Name, caller.Role, call, needed)
+	return require(caller, needed, path.Base(method))
+}
+
+// CheckInput fails if the input of a call that passed Check takes a higher role.
+func CheckInput(caller Caller, input proto.Message) error {
+	if update, ok := input.(*spotdv1.UpdateSpotRequestRequest); ok && !isScale(update) {
+		return require(caller, Admin, "UpdateSpotRequest")
 	}
 	return nil
+}
+
+func require(caller Caller, needed Role, call string) error {
+	if caller.Role >= needed {
+		return nil
+	}
+	return fmt.Errorf("you are %s, with the role %s, and %s takes %s; ask for it to be granted in the daemon's config file", caller.Name, caller.Role, call, needed)
 }
 
 // isScale reports whether an update changes only capacities, and risks no disk.
