@@ -127,7 +127,11 @@ func (d *Daemon) Start() {
 		if err == nil {
 			conn.Close()
 		} else if !d.Running() {
-			d.t.Fatalf("spotd ended with exit code %d before it listened", d.Wait())
+			// A test may have it killed at its first call to EC2, which can come between two looks.
+			if code := d.Wait(); code != -1 || !strings.Contains(d.Log()[d.run.Load().logOffset:], "msg=serving") {
+				d.t.Fatalf("spotd ended with exit code %d before it listened", code)
+			}
+			return true
 		}
 		return err == nil
 	})
