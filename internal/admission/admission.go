@@ -7,17 +7,17 @@
 //   - Every change of a spec takes one path: draft (edit.go), look up (lookup.go),
 //     evaluate (evaluate.go) and commit (batch.go). Plan stops short of the last.
 //   - An error that is the caller's fault is a [*refusal.Error].
-//
-// Only stored.go reads a record's progress.
 package admission
 
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/inventory"
+	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -47,6 +47,10 @@ type Admitter struct {
 	Ceilings  Ceilings
 
 	total instanceCount
+}
+
+func (a *Admitter) env(now time.Time) reconcile.Env {
+	return reconcile.Env{Owner: a.Store.ID(), Now: now}
 }
 
 // A Result is what a change made of one request.

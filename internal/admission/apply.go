@@ -49,9 +49,9 @@ func (a *Admitter) Update(ctx context.Context, actor string, in *spotdv1.UpdateS
 		}
 		m.apply(request, values)
 		// With no mask, what is sent back as it was read asks for nothing.
-		p := proposal{request: request, pins: latest(stored)}
+		p := proposal{request: request, pins: stored.Latest()}
 		if len(paths) > 0 {
-			p.pins, p.setsCapacity = m.pins(request.Spec, latest(stored)), m.setsCapacity()
+			p.pins, p.setsCapacity = m.pins(request.Spec, stored.Latest()), m.setsCapacity()
 		}
 		return p, checkEtag(stored, values.Etag)
 	}
@@ -95,7 +95,7 @@ func replacements(requests []*spotdv1.SpotRequest) []mutation {
 		mutations[i] = mutation{fmt.Sprintf("spot_requests[%d].", i), request.Name, func(stored *state.Record) (proposal, error) {
 			// An alias that has moved would replace the instances, at the cost of their disks.
 			if spec.KeepsDisks(specOf(stored)) && spec.KeepsDisks(request.Spec) {
-				return proposal{request: request, pins: latest(stored)}, nil
+				return proposal{request: request, pins: stored.Latest()}, nil
 			}
 			return proposal{request: request}, nil
 		}}

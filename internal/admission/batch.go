@@ -14,6 +14,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
@@ -185,7 +186,7 @@ func (b *batch) attempt(ctx context.Context, in input) ([]Result, error) {
 		if b.wantsPlans {
 			// Whether disks are at risk turns on what runs now. Without an answer, the record has to do.
 			readCtx, cancel := context.WithTimeout(ctx, optionalReadTimeout)
-			_ = b.observe(readCtx, mayLoseDisks)
+			_ = b.observe(readCtx, (*record.Record).MayLoseDisks)
 			cancel()
 		}
 		b.evaluateAll()
@@ -214,15 +215,11 @@ func (b *batch) attempt(ctx context.Context, in input) ([]Result, error) {
 }
 
 func (b *batch) write(tx *txn, receipt *spotdv1.ApplyResponse) (err error) {
-	var losing []string
 	for i, e := range b.edits {
 		if current := tx.Get(e.name); current != e.stored {
 			if b.edits[i], err = b.rebase(e, current); err != nil {
 				return err
 			}
-		}
-		if losesDisks(b.edits[i].plan.Impact) {
-			losing = append(losing, e.name)
 		}
 	}
 	if b.planEtag != "" {
@@ -230,10 +227,12 @@ func (b *batch) write(tx *txn, receipt *spotdv1.ApplyResponse) (err error) {
 			return cmp.Or(err, refusal.Newf(refusal.StaleEtag, "the input, a request, an alias or the disks at stake have changed since the plan was made; plan again"))
 		}
 	}
-	if err := cmp.Or(b.check(tx.All(), &b.total), b.consent.check("this change to", losing...)); err != nil {
+	if err := b.check(tx.All(), &b.total); err != nil {
 		return err
 	}
-	// From here on, the caller has consented to every loss of disks that the plans show.
+	if err := b.storeConsent(); err != nil {
+		return err
+	}
 	for _, e := range b.edits {
 		if e.after != e.stored {
 			tx.put(e.after, e.events...)
@@ -264,7 +263,7 @@ func (b *batch) rebase(old *edit, current *state.Record) (*edit, error) {
 	}
 	// A read says nothing of groups that were made after it.
 	if sameProgress(current, old.stored) {
-		e.observed = old.observed
+		e.reads = old.reads
 	}
 	b.evaluate(e)
 	return e, nil

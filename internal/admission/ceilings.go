@@ -65,10 +65,10 @@ func (c Ceilings) check(edits []*edit, records iter.Seq[*state.Record], t *insta
 
 // mostInstances is how many a request would run from its lightest pool, fallback included.
 func mostInstances(r *state.Record) int64 {
-	if r == nil || isDeleting(r) {
+	if r == nil || r.Deleting() {
 		return 0
 	}
-	s, resolved := specOf(r), latest(r).Resolved
+	s, resolved := specOf(r), r.Latest().Resolved
 	lightest := math.Inf(1)
 	for _, pool := range resolved.Pools {
 		var least int32

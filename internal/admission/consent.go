@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/refusal"
 )
 
@@ -36,6 +37,37 @@ func (c diskConsent) check(doing string, losing ...string) error {
 		doing, refusal.FirstFew(losing), harm, list)
 }
 
-func losesDisks(impact *spotdv1.Impact) bool {
-	return impact.GetDiscardsDisks() || len(impact.GetDiscardedInstances()) > 0
+// storeConsent refuses edits that need a consent and lack it, and gives each record the consent that goes with its plan.
+func (b *batch) storeConsent() error {
+	var needing, waiting []string
+	for _, e := range b.edits {
+		if e.plan.Impact.GetDiscardsDisks() {
+			needing = append(needing, e.name)
+		} else if len(e.plan.Impact.GetDiscardedInstances()) > 0 {
+			waiting = append(waiting, e.name)
+		}
+	}
+	// Instances that wait for consent hold up no other change, and a flag that was meant for one does not reach them.
+	if len(needing) == 0 && b.consent.unnamed {
+		needing = waiting
+	}
+	if err := b.consent.check("this change to", needing...); err != nil {
+		return err
+	}
+	for _, e := range b.edits {
+		if e.stored == nil || e.forecast.Impact == nil {
+			continue
+		}
+		consent := e.forecast.EarlierConsent
+		if slices.Contains(needing, e.name) || slices.Contains(b.consent.named, e.name) {
+			consent = e.forecast.Consent
+		} else {
+			e.plan.Impact.DiscardedInstances = nil
+		}
+		if e.after = record.WithConsent(e.stored, e.after, consent, b.now); e.after != e.stored && len(e.events) == 0 {
+			e.plan.Action = spotdv1.Action_ACTION_UPDATE
+			e.events = append(e.events, changeEvent(e.after, spotdv1.EventType_EVENT_TYPE_UPDATED, "agreed to lose the disks of "+refusal.FirstFew(e.plan.Impact.DiscardedInstances)))
+		}
+	}
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/statepb"
@@ -47,12 +48,16 @@ type edit struct {
 	// From the look-up, unless the stored one still holds.
 	resolved *statepb.Resolved
 	adoption *adoption
-	observed *cloud.Observation
+	reads    []*cloud.Observation
+	// refreshed is stored, as the reads show it.
+	refreshed *reconcile.Refreshed
 
 	// From evaluate. After is the stored record itself if nothing changes.
 	after  *state.Record
 	events []*spotdv1.Event
 	plan   *spotdv1.Plan
+	// forecast is set if the edit has been previewed.
+	forecast reconcile.Forecast
 }
 
 func (e *edit) region() string { return e.request.Spec.GetRegion() }
@@ -87,15 +92,15 @@ func (b *batch) draft(m mutation, stored *state.Record) (*edit, error) {
 	}
 
 	if previous.GetLifetime() == spotdv1.Lifetime_LIFETIME_ONE_TIME {
-		e.pins = latest(stored)
+		e.pins = stored.Latest()
 	}
 	pins := &statepb.Resolved{ImageAliases: e.pins.GetResolved().GetImageAliases()}
 	if proto.Equal(e.request.Spec.LaunchTemplate, e.pins.GetSpec().GetLaunchTemplate()) {
 		pins.Blueprints = e.pins.GetResolved().GetBlueprints()
 	}
 	e.pinned = spec.Pinned(e.request.Spec, pins)
-	if stored != nil && !e.newRevision && spec.ResolveAlike(e.pinned, spec.Pinned(previous, latest(stored).Resolved)) {
-		e.setResolved(latest(stored).Resolved)
+	if stored != nil && !e.newRevision && spec.ResolveAlike(e.pinned, spec.Pinned(previous, stored.Latest().Resolved)) {
+		e.setResolved(stored.Latest().Resolved)
 	}
 	return e, nil
 }

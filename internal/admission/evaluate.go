@@ -8,20 +8,21 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/reconcile"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
-func (b *batch) editOf(e *edit) reconcile.Edit {
-	return reconcile.Edit{
+func (b *batch) editOf(e *edit) record.Edit {
+	return record.Edit{
 		Labels: e.request.Labels, Spec: e.request.Spec, Resolved: e.resolved,
 		SetsCapacity: e.setsCapacity, NewRevision: e.newRevision, Actor: b.actor,
 	}
 }
 
 func (b *batch) revise(e *edit, r *state.Record) *state.Record {
-	return reconcile.Revise(r, b.editOf(e), b.now)
+	return record.Revise(r, b.editOf(e), b.now)
 }
 
 // evaluate works out the record, the events and the plan that a resolved edit comes to.
@@ -38,10 +39,11 @@ func (b *batch) evaluate(e *edit) {
 }
 
 func (b *batch) evaluateCreation(e *edit) {
-	e.after = reconcile.Create(e.name, uuid.NewString(), b.editOf(e), b.now)
+	e.after = record.Create(e.name, uuid.NewString(), b.editOf(e), b.now)
 	e.events = append(e.events, changeEvent(e.after, spotdv1.EventType_EVENT_TYPE_CREATED, fmt.Sprintf("created with capacity %d", e.request.Spec.GetCapacity())))
 	if e.plan.Action = spotdv1.Action_ACTION_CREATE; b.wantsPlans {
-		e.plan.Changes, e.plan.Impact = spec.Diff(spec.Version{}, versionOf(e.after)), b.preview(e, nil, e.after)
+		e.plan.Changes = spec.Diff(spec.Version{}, versionOf(e.after))
+		b.preview(e, nil, e.after)
 	}
 }
 
@@ -53,28 +55,26 @@ func (b *batch) evaluateChange(e *edit) {
 		e.plan.Action, e.plan.Changes = spotdv1.Action_ACTION_UPDATE, spec.Diff(versionOf(e.stored), versionOf(e.after))
 		e.events = append(e.events, changeEvent(e.after, spotdv1.EventType_EVENT_TYPE_UPDATED, cmp.Or(e.message, summarize(e.plan.Changes))))
 	}
-	if !b.wantsPlans && !mayLoseDisks(e.stored) {
+	if !b.wantsPlans && !e.stored.MayLoseDisks() {
 		return
 	}
-	before := e.stored
-	if e.observed == nil {
-		e.plan.Drift = storedDrift(before)
-	} else {
-		before, e.plan.Drift = reconcile.Refresh(b.Store.ID(), before, e.observed, b.now)
+	if e.refreshed == nil {
+		e.refreshed = new(reconcile.Refresh(b.env(b.now), e.stored, e.reads))
 	}
-	if e.after == e.stored {
-		e.plan.Impact = b.preview(e, nil, before)
-	} else {
-		e.plan.Impact = b.preview(e, before, withDesired(before, e.after))
+	before, after := e.refreshed.Record, e.refreshed.Record
+	if e.after != e.stored {
+		after = withDesired(before, e.after)
 	}
+	b.preview(e, before, after)
+	e.plan.Drift = e.refreshed.Drift
 }
 
 // evaluateAdoption makes a request of what EC2 has, and lays the user's spec over that.
 func (b *batch) evaluateAdoption(e *edit) {
 	a := e.adoption
-	created := reconcile.Create(e.name, uuid.NewString(), reconcile.Edit{Labels: e.request.Labels, Spec: a.spec, Resolved: a.resolved, Actor: b.actor}, b.now)
+	created := record.Create(e.name, uuid.NewString(), record.Edit{Labels: e.request.Labels, Spec: a.spec, Resolved: a.resolved, Actor: b.actor}, b.now)
 	created.Desired.Request.Adopt = e.request.Adopt
-	adopted, events := reconcile.Adopt(b.Store.ID(), created, a.found, b.now)
+	adopted, events := reconcile.Adopt(b.env(b.now), created, a.found)
 	e.after = b.revise(e, adopted)
 
 	e.events = append(e.events, changeEvent(e.after, spotdv1.EventType_EVENT_TYPE_CREATED, "created by adopting "+refusal.FirstFew(e.request.Adopt)))
@@ -82,11 +82,12 @@ func (b *batch) evaluateAdoption(e *edit) {
 		event.Generation = e.after.Desired.Request.Generation
 		e.events = append(e.events, event)
 	}
-	e.plan.Action, e.plan.Impact = spotdv1.Action_ACTION_ADOPT, b.preview(e, nil, e.after)
+	e.plan.Action = spotdv1.Action_ACTION_ADOPT
+	b.preview(e, nil, e.after)
 	e.plan.Changes = spec.Diff(spec.Version{Spec: a.spec, Resolved: a.resolved}, versionOf(e.after))
 
 	// A fleet that is short goes on filling, whoever owns it.
-	impact, lacking := e.plan.Impact, b.preview(e, nil, adopted).AddedCapacity
+	impact, lacking := e.plan.Impact, reconcile.Preview(b.env(b.now), nil, adopted, nil).Impact.AddedCapacity
 	launches := impact.AddedCapacity > lacking || e.request.Spec.GetCapacity() > a.spec.GetCapacity()
 	ends := impact.ReplacedInstances+impact.RemovedInstances > 0 || len(impact.RetiredGroups) > 0
 	if launches || ends || a.spec.Lifetime == spotdv1.Lifetime_LIFETIME_ONE_TIME {
@@ -97,8 +98,9 @@ func (b *batch) evaluateAdoption(e *edit) {
 	}
 }
 
-func (b *batch) preview(e *edit, before, after *state.Record) *spotdv1.Impact {
-	return reconcile.Preview(b.Store.ID(), before, after, b.prices[e.region()], b.now)
+func (b *batch) preview(e *edit, before, after *state.Record) {
+	e.forecast = reconcile.Preview(b.env(b.now), before, after, b.prices[e.region()])
+	e.plan.Impact, e.plan.Warnings = e.forecast.Impact, e.forecast.Warnings
 }
 
 // summarize puts changes into a sentence for an event.

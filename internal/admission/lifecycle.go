@@ -11,6 +11,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/reconcile"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/statepb"
@@ -29,15 +30,17 @@ func (a *Admitter) Delete(ctx context.Context, actor string, in *spotdv1.DeleteS
 	if in.KeepInstances {
 		how = statepb.Deletion_DELETION_KEEP_INSTANCES
 	}
-	return a.remove(ctx, actor, in, in.Name, how, func(r, deleting *state.Record) error {
+	return a.remove(ctx, actor, in, in.Name, how, in.DiscardDisks && !in.KeepInstances, func(r, deleting *state.Record) error {
 		switch err := checkEtag(r, in.Etag); {
 		case err != nil:
 			return err
-		case in.KeepInstances && keepsDisks(r):
+		case in.KeepInstances && r.KeepsDisks():
 			return refusal.Newf(refusal.WrongState, "the instances of %s cannot be kept without their request: their disks are meant to last, and EC2 would terminate "+
 				"any that is stopped or interrupted; use `spotcli release %[1]s` (ReleaseSpotRequest), which leaves the request running in EC2", in.Name)
-		case !in.KeepInstances && mayLoseDisks(r) && losesDisks(reconcile.Preview(a.Store.ID(), r, deleting, nil, time.Now())):
-			return diskConsent{unnamed: in.DiscardDisks}.check("deleting", in.Name)
+		case !in.DiscardDisks && r.MayLoseDisks():
+			if impact := reconcile.Preview(a.env(time.Now()), r, deleting, nil).Impact; impact.DiscardsDisks || len(impact.DiscardedInstances) > 0 {
+				return diskConsent{}.check("deleting", in.Name)
+			}
 		}
 		return nil
 	})
@@ -45,28 +48,28 @@ func (a *Admitter) Delete(ctx context.Context, actor string, in *spotdv1.DeleteS
 
 // Release starts to forget a request, and leaves its EC2 objects as they are.
 func (a *Admitter) Release(ctx context.Context, actor string, in *spotdv1.ReleaseSpotRequestRequest) (Result, error) {
-	return a.remove(ctx, actor, in, in.Name, statepb.Deletion_DELETION_RELEASE, func(r, _ *state.Record) error {
-		if isRollingOut(r) {
+	return a.remove(ctx, actor, in, in.Name, statepb.Deletion_DELETION_RELEASE, false, func(r, _ *state.Record) error {
+		if reconcile.InRollout(a.env(time.Now()), r) {
 			return refusal.Newf(refusal.WrongState, "%s is in mid-rollout, and would be left with a surge and two revisions; wait for the rollout or undo it, then release", in.Name)
 		}
 		return nil
 	})
 }
 
-// remove starts a deletion, if check does not object to it. Asking for it again only ends a pause.
-func (a *Admitter) remove(ctx context.Context, actor string, in input, name string, how statepb.Deletion, check func(r, deleting *state.Record) error) (Result, error) {
+// remove starts a deletion, if check does not object to it. Asking for it again only ends a pause, or adds consent for disks.
+func (a *Admitter) remove(ctx context.Context, actor string, in input, name string, how statepb.Deletion, discardDisks bool, check func(r, deleting *state.Record) error) (Result, error) {
 	var r *state.Record
 	receipt := &spotdv1.SpotRequest{}
 	err := a.once(ctx, actor, in, receipt, func(tx *txn) error {
 		if r = tx.Get(name); r == nil {
 			return refusal.NoSuchRequest(name)
 		}
-		deleting := reconcile.Delete(r, how, time.Now())
+		deleting := record.Delete(r, how, discardDisks, time.Now())
 		if r.Desired.Deletion != how {
 			if err := cmp.Or(checkNotDeleting(r), check(r, deleting)); err != nil {
 				return err
 			}
-		} else if !r.Desired.Request.Paused {
+		} else if !r.Halted() && proto.Equal(r.Desired.DiskConsent, deleting.Desired.DiskConsent) {
 			return nil
 		}
 		r = deleting
@@ -81,7 +84,7 @@ func (a *Admitter) remove(ctx context.Context, actor string, in input, name stri
 }
 
 func checkNotDeleting(r *state.Record) error {
-	if !isDeleting(r) {
+	if r == nil || !r.Deleting() {
 		return nil
 	}
 	return refusal.Newf(refusal.WrongState, "%s is %s, which cannot be changed; wait until it is gone", r.Name(), deletions[r.Desired.Deletion])
@@ -129,7 +132,7 @@ func setPaused(tx *txn, name string, all, paused bool) (changed []string, err er
 	}
 	now := time.Now()
 	for r := range records {
-		if next := reconcile.SetPaused(r, paused, now); next != r {
+		if next := record.SetPaused(r, paused, now); next != r {
 			tx.put(next, changeEvent(next, spotdv1.EventType_EVENT_TYPE_UPDATED, message))
 			changed = append(changed, r.Name())
 		}
@@ -150,7 +153,7 @@ func (a *Admitter) Confirm(ctx context.Context, actor string, in *spotdv1.Confir
 		if r == nil {
 			return refusal.NoSuchRequest(in.Name)
 		}
-		next, confirmed, event, err := reconcile.Confirm(r, in.InstanceId, in.Hook, time.Now())
+		next, events, err := reconcile.Confirm(a.env(time.Now()), r, in.InstanceId, in.Hook)
 		if err != nil {
 			reason := refusal.WrongState
 			if errors.Is(err, reconcile.ErrNoSuchInstance) {
@@ -158,8 +161,8 @@ func (a *Admitter) Confirm(ctx context.Context, actor string, in *spotdv1.Confir
 			}
 			return refusal.Newf(reason, "cannot confirm %.80q of %s: %v", in.InstanceId, in.Name, err)
 		}
-		if instance = confirmed; event != nil {
-			tx.put(next, event)
+		if instance = next.Member(in.InstanceId).Instance; next != r {
+			tx.put(next, events...)
 		}
 		return nil
 	})

@@ -89,38 +89,28 @@ func (b *batch) resolve(ctx context.Context) error {
 }
 
 // observe reads afresh the stored requests that wanted picks, with one read for each region.
-// New drift may be only a stale view of spotd's own writes, so it must show in several reads in a row.
+// New drift may be only a stale view of spotd's own writes, so it reads until the reconciler has made up its mind.
 func (b *batch) observe(ctx context.Context, wanted func(*state.Record) bool) error {
-	const driftReads = 4
-	doubtsDrift := func(e *edit) bool {
-		if e.observed == nil || !reconcile.RecentlyWritten(e.stored, b.now) {
-			return false
-		}
-		_, drift := reconcile.Refresh(b.Store.ID(), e.stored, e.observed, b.now)
-		return len(drift) > len(storedDrift(e.stored))
-	}
 	return b.eachRegion(func(e *edit) bool { return e.stored != nil && wanted(e.stored) }, func(region string, edits []*edit) (err error) {
-		for reads := 1; len(edits) > 0 && err == nil; reads++ {
-			err = read(ctx, b.Account.Region(region), edits)
-			edits = slices.DeleteFunc(edits, func(e *edit) bool { return reads == driftReads || !doubtsDrift(e) })
+		for len(edits) > 0 && err == nil {
+			queries := make([]cloud.Query, len(edits))
+			for i, e := range edits {
+				queries[i] = reconcile.Query(e.stored, reconcile.Extras{VolumeTags: true}, time.Now())
+			}
+			for i, observed := range b.Account.Region(region).Read(ctx, queries) {
+				if observed.Err != nil {
+					err = observed.Err
+				} else {
+					edits[i].reads = append(edits[i].reads, &observed)
+				}
+			}
+			edits = slices.DeleteFunc(edits, func(e *edit) bool {
+				e.refreshed = new(reconcile.Refresh(b.env(time.Now()), e.stored, e.reads))
+				return !e.refreshed.NeedsRead
+			})
 		}
 		return err
 	})
-}
-
-func read(ctx context.Context, region cloud.Reader, edits []*edit) (err error) {
-	queries, now := make([]cloud.Query, len(edits)), time.Now()
-	for i, e := range edits {
-		queries[i] = reconcile.Query(e.stored, true, now)
-	}
-	for i, observed := range region.Read(ctx, queries) {
-		if observed.Err != nil {
-			err = observed.Err
-		} else {
-			edits[i].observed = &observed
-		}
-	}
-	return err
 }
 
 // readPrices finds the Spot prices for the edits that change something, where EC2 tells them.

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -117,7 +118,7 @@ func summaryOf(r *state.Record) *spotdv1.SpotRequest {
 
 // recall returns the result of a repeated call from its receipt.
 func (a *Admitter) recall(summary *spotdv1.SpotRequest) Result {
-	summary.Etag = state.Etag(summary.Uid, summary.Generation)
+	summary.Etag = record.Etag(summary.Uid, summary.Generation)
 	if r := a.Store.Get(summary.Name); r != nil && r.Desired.Request.Etag == summary.Etag {
 		return Result{Record: r}
 	}

@@ -24,7 +24,7 @@ func (a *Admitter) Undo(ctx context.Context, actor string, in *spotdv1.UndoRollo
 }
 
 func undoTarget(r *state.Record, number *int64) (*statepb.Revision, error) {
-	revisions, last := r.Desired.Revisions, latest(r)
+	revisions, last := r.Desired.Revisions, r.Latest()
 	if number == nil && Failure(r, last) != nil {
 		number = new(CurrentRevision(r))
 	}
@@ -45,10 +45,10 @@ func undoTarget(r *state.Record, number *int64) (*statepb.Revision, error) {
 // Retry tries a rolled-back revision again, as a new one.
 func (a *Admitter) Retry(ctx context.Context, actor string, in *spotdv1.RetryRolloutRequest) (Result, error) {
 	m := reissue(in.Name, "trying revision %d again, as revision %d", func(r *state.Record) (*statepb.Revision, error) {
-		if Failure(r, latest(r)) == nil {
+		if Failure(r, r.Latest()) == nil {
 			return nil, refusal.Newf(refusal.WrongState, "%s is not rolled back, so there is nothing to retry", r.Name())
 		}
-		return latest(r), nil
+		return r.Latest(), nil
 	})
 	b := &batch{Admitter: a, actor: actor, consent: diskConsent{unnamed: in.DiscardDisks}}
 	return b.commitOne(ctx, in, m)
@@ -69,10 +69,10 @@ func reissue(name, format string, choose func(*state.Record) (*statepb.Revision,
 			request:     &spotdv1.SpotRequest{Name: name, Labels: stored.Desired.Request.Labels, Spec: spec.WithRevision(specOf(stored), revision.Spec)},
 			pins:        revision,
 			newRevision: true,
-			message:     fmt.Sprintf(format, revision.Number, latest(stored).Number+1),
+			message:     fmt.Sprintf(format, revision.Number, stored.Latest().Number+1),
 		}
 		// An alias that has moved since would undo the undo at the next apply of the stored spec.
-		if then := spec.Pinned(p.request.Spec, revision.Resolved); aliasMoved(p.request.Spec, then, latest(stored)) {
+		if then := spec.Pinned(p.request.Spec, revision.Resolved); aliasMoved(p.request.Spec, then, stored.Latest()) {
 			p.request.Spec, p.pins = then, nil
 		}
 		return p, nil

@@ -53,6 +53,14 @@ func (e *Error) Error() string {
 	return text
 }
 
+// GetClass returns no class for no error.
+func (e *Error) GetClass() Class {
+	if e == nil {
+		return 0
+	}
+	return e.Class
+}
+
 // Refusef returns an Error of class Refused in spotd's own words.
 func Refusef(format string, args ...any) *Error {
 	return &Error{Class: Refused, Message: fmt.Sprintf(format, args...)}

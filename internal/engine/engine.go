@@ -45,6 +45,7 @@ type Engine struct {
 // A term is one call of Run, with all that it started.
 type term struct {
 	ctx       context.Context
+	start     time.Time
 	running   sync.WaitGroup
 	workers   map[string]*worker
 	observers map[string]*observer
@@ -58,7 +59,7 @@ func New(store *state.Store, c cloud.Account, opts Options) *Engine {
 // Run reconciles until ctx ends, and returns once no call is under way. It
 // leaves EC2 as it is, and can be called again.
 func (e *Engine) Run(ctx context.Context) {
-	t := &term{ctx: ctx, workers: map[string]*worker{}, observers: map[string]*observer{}}
+	t := &term{ctx: ctx, start: time.Now(), workers: map[string]*worker{}, observers: map[string]*observer{}}
 	e.mu.Lock()
 	e.term = t
 	e.mu.Unlock()
@@ -87,11 +88,11 @@ func (e *Engine) wake(name string) {
 	}
 	w := t.workers[name]
 	if w == nil {
-		w = newWorker(e, name)
+		w = newWorker(e, t, name)
 		t.workers[name] = w
 		t.running.Go(func() { w.run(t.ctx) })
 	}
-	w.signal()
+	w.inbox.wake()
 }
 
 // dismiss forgets a worker whose request is gone, unless the name has been taken again.
@@ -125,6 +126,16 @@ func (e *Engine) observer(region string) *observer {
 	return o
 }
 
+func (e *Engine) currentTerm() *term {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.term
+}
+
+func (e *Engine) env(t *term) reconcile.Env {
+	return reconcile.Env{Owner: e.store.ID(), DaemonStart: t.start, Now: time.Now()}
+}
+
 func (e *Engine) worker(name string) *worker {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -132,24 +143,6 @@ func (e *Engine) worker(name string) *worker {
 		return nil
 	}
 	return e.term.workers[name]
-}
-
-// Notify passes notices from the events queue to the requests that they concern.
-// It returns those that must come again.
-func (e *Engine) Notify(_ context.Context, notices []cloud.Notice) (keep []cloud.Notice) {
-	records, _ := e.store.Snapshot()
-	for _, notice := range notices {
-		for _, r := range records {
-			if !reconcile.HasMember(r, notice.InstanceID) {
-				continue
-			}
-			if w := e.worker(r.Name()); w != nil {
-				w.notify(notice)
-			}
-			break
-		}
-	}
-	return nil
 }
 
 // Live is what the engine knows of a request that is not worth, or not able, to be stored.
@@ -166,9 +159,7 @@ func (e *Engine) Live(name string) Live {
 	if w == nil {
 		return Live{}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.live
+	return *w.live.Load()
 }
 
 // Sweeps returns, for each region in use, when all of its requests were last read with success.

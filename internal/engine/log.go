@@ -8,9 +8,9 @@ import (
 )
 
 // log repeats committed events in the daemon's log.
-func (w *worker) log(events []*spotdv1.Event) {
+func (e *Engine) log(events []*spotdv1.Event) {
 	for _, event := range events {
-		w.engine.opts.Logger.LogAttrs(context.Background(), levelOf(event), event.Message, slog.String("request", w.name))
+		e.opts.Logger.LogAttrs(context.Background(), levelOf(event), event.Message, slog.String("request", event.Name))
 	}
 }
 

@@ -2,6 +2,9 @@ package engine
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +16,9 @@ import (
 const (
 	// auditSweeps is how many sweeps go by between reads of what rarely changes.
 	auditSweeps = 40
+	// templatesPerSweep is how many requests have their launch templates checked in one sweep, which takes
+	// one call. Their versions take a call each, so only one request has them checked.
+	templatesPerSweep = 200
 	// earlyShare lets a read take along workers that have waited most of their time.
 	earlyShare = 2
 )
@@ -85,7 +91,7 @@ func (o *observer) readOnDemand(ctx context.Context) {
 		batch, next := o.takeDue()
 		switch {
 		case len(batch) > 0:
-			o.read(ctx, batch, false, follow)
+			o.read(ctx, batch, func(int) reconcile.Extras { return reconcile.Extras{} }, follow)
 			select {
 			case <-time.After(time.Until(allowed)):
 			case <-ctx.Done():
@@ -128,27 +134,31 @@ func (o *observer) sweep(ctx context.Context) {
 			return
 		}
 		o.mu.Lock()
-		batch := make([]*worker, 0, len(o.workers))
-		for w := range o.workers {
-			batch = append(batch, w)
-		}
+		batch := slices.SortedFunc(maps.Keys(o.workers), func(a, b *worker) int { return strings.Compare(a.name, b.name) })
 		o.mu.Unlock()
-		if started := time.Now(); o.read(ctx, batch, count%auditSweeps == 0, o.region.Read) {
+		turns := (len(batch) + templatesPerSweep - 1) / templatesPerSweep
+		extras := func(i int) reconcile.Extras {
+			return reconcile.Extras{VolumeTags: count%auditSweeps == 0, Templates: i/templatesPerSweep == count%turns, TemplateVersions: i == count%len(batch)}
+		}
+		if started := time.Now(); o.read(ctx, batch, extras, o.region.Read) {
 			o.lastSweep.Store(&started)
 		}
 	}
 }
 
 // read reads EC2 for some workers, and reports whether it could for all.
-func (o *observer) read(ctx context.Context, batch []*worker, audit bool, ask func(context.Context, []cloud.Query) []cloud.Observation) bool {
+func (o *observer) read(ctx context.Context, batch []*worker, extras func(i int) reconcile.Extras, ask func(context.Context, []cloud.Query) []cloud.Observation) bool {
 	var deliveries []func(*cloud.Observation)
 	var queries []cloud.Query
 	// A read is as old as the records that it was worked out from.
 	started := time.Now()
-	for _, w := range batch {
-		deliver := w.expect()
-		if record := o.engine.store.Get(w.name); record != nil {
-			deliveries, queries = append(deliveries, deliver), append(queries, reconcile.Query(record, audit, started))
+	for i, w := range batch {
+		deliver := w.inbox.startRead()
+		if r := o.engine.store.Get(w.name); r != nil {
+			// The request's own worker tells of a fault.
+			contain(func() {
+				queries, deliveries = append(queries, reconcile.Query(r, extras(i), started)), append(deliveries, deliver)
+			})
 		}
 	}
 	observations := ask(ctx, queries)

@@ -12,114 +12,86 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/reconcile"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
-// commitRetry is how long a worker waits after the store has failed it.
-const commitRetry = time.Second
+const (
+	// commitRetry is how long a worker waits after the store has failed it.
+	commitRetry = time.Second
+	// callWait is how long a worker waits for a decision's calls, so that their
+	// outcomes share one commit. After that it goes on beside those that are left.
+	callWait = time.Second
+)
 
 // A worker runs one request's loop: decide, commit, call EC2.
 type worker struct {
 	engine *Engine
+	term   *term
 	name   string
-	woken  chan struct{}
+	inbox  inbox
 
 	decidingSince atomic.Pointer[time.Time]
-
-	mu       sync.Mutex
-	observed *cloud.Observation
-	notices  []cloud.Notice
-	// acts counts rounds of steps. A read that began before the last one ended may not show it.
-	acts int
-	// newest is when the newest read so far began.
-	newest time.Time
-	live   Live
+	live          atomic.Pointer[Live]
 
 	// The rest belongs to run.
 	observer *observer
-	decided  *state.Record
+	decided  *record.Record
 	pace     pace
+	readAge  readAge
 }
 
-func newWorker(e *Engine, name string) *worker {
-	return &worker{engine: e, name: name, woken: make(chan struct{}, 1)}
-}
-
-func (w *worker) signal() {
-	select {
-	case w.woken <- struct{}{}:
-	default:
-	}
-}
-
-// expect begins a read, and returns the function that delivers it unless it has been overtaken.
-func (w *worker) expect() func(*cloud.Observation) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	acts := w.acts
-	return func(observed *cloud.Observation) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if acts == w.acts && !observed.At.Before(w.newest) {
-			w.observed, w.newest = observed, observed.At
-			w.signal()
-		}
-	}
-}
-
-func (w *worker) notify(notice cloud.Notice) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.notices = append(w.notices, notice)
-	w.signal()
+func newWorker(e *Engine, t *term, name string) *worker {
+	w := &worker{engine: e, term: t, name: name, inbox: inbox{woken: make(chan struct{}, 1), inFlight: map[*cloud.Action]bool{}}}
+	w.live.Store(&Live{})
+	return w
 }
 
 func (w *worker) run(ctx context.Context) {
 	defer func() { w.observer.leave(w) }()
-	var news reconcile.News
+	var outcomes []cloud.Outcome // kept until a decision on them is committed
 	for {
-		if len(news.Outcomes) == 0 {
-			select {
-			case <-w.woken:
-			case <-ctx.Done():
-			}
-		}
-		if ctx.Err() != nil {
+		select {
+		case <-w.inbox.woken:
+		case <-ctx.Done():
 			return
 		}
-		w.collect(&news)
-		record := w.engine.store.Get(w.name)
-		if record == nil {
+		news, poked := w.inbox.take()
+		outcomes = append(outcomes, news.Outcomes...)
+		news.Outcomes, news.LastRead = outcomes, w.live.Load().Observed
+		r := w.engine.store.Get(w.name)
+		if r == nil {
 			if w.engine.dismiss(w) {
 				return
 			}
 			continue
 		}
-		if record == w.decided && news.Observed == nil && len(news.Outcomes)+len(news.Notices) == 0 {
+		if news.Observed != nil {
+			if news.ReadExpires = w.readAge.expiry(news.Observed.At); w.readAge.isUseless(news.Observed.At, time.Now()) {
+				w.readAge.note(time.Since(news.Observed.At))
+				news.Observed, poked = nil, true
+			}
+		}
+		if r == w.decided && news.Observed == nil && len(outcomes) == 0 && !poked {
 			continue // woken by its own commit
 		}
-		decision, err := w.decide(ctx, record, news)
-		w.noteResult(ctx, news, decision.Record != record, err)
+		decision, err := w.decide(ctx, r, news)
+		w.noteResult(ctx, news, decision.Record != r, err)
 		if err != nil {
-			news.Observed = nil // too old to act on by the next try; the outcomes are kept
-			w.pause(ctx)
+			w.backOff(ctx)
 			continue
 		}
-		news = reconcile.News{Outcomes: w.carryOut(ctx, decision, news)}
+		outcomes = nil
+		decision.Changing = decision.Changing || poked
+		w.carryOut(ctx, decision, news)
 	}
 }
 
-func (w *worker) collect(news *reconcile.News) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	news.Observed, news.Notices, news.LastRead = w.observed, append(news.Notices, w.notices...), w.live.Observed
-	w.observed, w.notices = nil, nil
-}
-
 // decide makes a decision and commits it. It decides outside the store's
-// lock, and again inside only if a user has changed the record meanwhile.
-func (w *worker) decide(ctx context.Context, record *state.Record, news reconcile.News) (reconcile.Decision, error) {
+// lock, and again inside only if the record has changed meanwhile.
+func (w *worker) decide(ctx context.Context, r *record.Record, news reconcile.News) (reconcile.Decision, error) {
 	if news.Observed != nil {
+		defer func() { w.readAge.note(time.Since(news.Observed.At)) }()
 		size := min(int64(len(news.Observed.Instances)), maxDigesting)
 		if err := w.engine.digesting.Acquire(ctx, size); err != nil {
 			return reconcile.Decision{}, err
@@ -129,18 +101,17 @@ func (w *worker) decide(ctx context.Context, record *state.Record, news reconcil
 	w.decidingSince.Store(new(time.Now()))
 	defer w.decidingSince.Store(nil)
 
-	store := w.engine.store
-	decision := reconcile.Decide(store.ID(), record, news, time.Now())
-	if decision.Record == record && len(decision.Events)+len(decision.Steps) == 0 {
+	decision := w.decideOrHold(r, news)
+	if decision.Record == r && len(decision.Events)+len(decision.Actions) == 0 {
 		return decision, nil
 	}
-	err := store.Update(ctx, func(tx *state.Tx) error {
-		if current := tx.Get(w.name); current != record {
-			record, decision = current, reconcile.Decide(store.ID(), current, news, time.Now())
+	err := w.engine.store.Update(ctx, func(tx *state.Tx) error {
+		if current := tx.Get(w.name); current != r {
+			r, decision = current, w.decideOrHold(current, news)
 		}
 		if decision.Record == nil {
 			tx.Delete(w.name)
-		} else if decision.Record != record {
+		} else if decision.Record != r {
 			tx.Put(decision.Record)
 		}
 		tx.Emit(decision.Events...)
@@ -149,100 +120,111 @@ func (w *worker) decide(ctx context.Context, record *state.Record, news reconcil
 	return decision, err
 }
 
-// carryOut runs a committed decision's steps, or else arranges the next read.
-func (w *worker) carryOut(ctx context.Context, decision reconcile.Decision, news reconcile.News) []reconcile.Outcome {
+// decideOrHold keeps a fault in the reconciler to the one request that sets it off.
+// The outcomes are then lost as in a crash, which every action allows for.
+func (w *worker) decideOrHold(r *record.Record, news reconcile.News) (decision reconcile.Decision) {
+	if fault := contain(func() { decision = reconcile.Decide(w.engine.env(w.term), r, news) }); fault != nil {
+		if decision = reconcile.Hold(r, fault.Error(), time.Now()); decision.Record != r {
+			w.engine.opts.Logger.Error("cannot decide", "request", w.name, "error", fault, "stack", fault.stack)
+		}
+	}
+	return decision
+}
+
+// carryOut performs a committed decision's actions, or else arranges the next read.
+func (w *worker) carryOut(ctx context.Context, decision reconcile.Decision, news reconcile.News) {
 	edited := w.decided == nil || decision.Record != nil && decision.Record.Desired != w.decided.Desired
 	w.decided = decision.Record
-	w.log(decision.Events)
+	w.engine.log(decision.Events)
 	if decision.Record == nil {
 		w.observer.leave(w)
 		w.observer = nil
-		w.forgetReads()
-		w.signal()
-		return nil
+		w.inbox.forgetReads()
+		return
 	}
 	region := decision.Record.Desired.Request.Spec.GetRegion()
 	if w.observer == nil {
 		w.observer = w.engine.observer(region)
 	}
 	now := time.Now()
-	if edited || len(news.Outcomes) > 0 {
-		w.pace.acted = now
-	}
-	if edited || len(decision.Events) > 0 || !w.pace.changing {
-		w.pace.stirred = now
-	}
-	w.pace.changing = decision.Changing
-	if len(decision.Steps) > 0 {
-		if err := w.engine.store.Vouch(ctx); err != nil {
-			// The steps count as lost in a crash, here or for whoever leads next.
-			w.decided = nil
-			w.pause(ctx)
-			return nil
-		}
-		outcomes := runSteps(ctx, w.engine.cloud.Region(region), decision.Steps)
-		w.forgetReads()
-		return outcomes
-	}
+	w.pace.note(now, edited || len(news.Outcomes) > 0, len(decision.Events) > 0, decision.Changing)
 
 	due := decision.Wake
-	sooner := func(at time.Time) {
-		if due.IsZero() || at.Before(due) {
-			due = at
-		}
-	}
 	switch gap := w.pace.gap(now, len(decision.Record.Members)); {
+	case len(decision.Actions)+len(news.InFlight) > 0: // their outcomes call for the next read
 	case news.Observed == nil && (decision.Changing || news.LastRead.IsZero()):
-		sooner(now)
-	case decision.Changing && gap < w.engine.opts.PollInterval:
-		sooner(now.Add(gap))
+		due = now
+	case decision.Changing && gap < w.engine.opts.PollInterval && (due.IsZero() || now.Add(gap).Before(due)):
+		due = now.Add(gap)
 	}
 	w.observer.schedule(w, due)
-	return nil
-}
 
-func runSteps(ctx context.Context, ec2 reconcile.EC2, steps []reconcile.Step) []reconcile.Outcome {
-	outcomes := make([]reconcile.Outcome, len(steps))
-	var running sync.WaitGroup
-	for i, step := range steps[1:] {
-		running.Go(func() { outcomes[i+1] = step.Run(ctx, ec2) })
+	if len(decision.Actions) == 0 {
+		return
 	}
-	outcomes[0] = steps[0].Run(ctx, ec2)
-	running.Wait()
-	return outcomes
+	if err := w.engine.store.Vouch(ctx); err != nil {
+		w.backOff(ctx) // The actions count as lost in a crash, here or for whoever leads next.
+		return
+	}
+	w.perform(ctx, w.engine.cloud.Region(region), decision.Actions, news.ReadExpires)
 }
 
-// forgetReads discards the reads that have begun so far.
-func (w *worker) forgetReads() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.observed = nil
-	w.acts++
+// perform starts actions, and waits a short while for them.
+func (w *worker) perform(ctx context.Context, region cloud.Writer, actions []cloud.Action, readExpires time.Time) {
+	var running sync.WaitGroup
+	for _, action := range actions {
+		finish := w.inbox.start(action)
+		running.Add(1)
+		w.term.running.Go(func() {
+			defer running.Done()
+			permit := cloud.Permit{Until: readExpires, Check: func() error { return w.lastCheck(ctx, action, readExpires) }}
+			finish(cloud.Perform(ctx, region, action, permit))
+		})
+	}
+	done := make(chan struct{})
+	w.term.running.Go(func() { running.Wait(); close(done) })
+	select {
+	case <-done:
+	case <-time.After(callWait):
+	case <-ctx.Done():
+	}
 }
 
-func (w *worker) pause(ctx context.Context) {
+var errReadExpired = errors.New("the read that it was decided on has become too old")
+
+// lastCheck runs just before each attempt at a call that can end an instance.
+func (w *worker) lastCheck(ctx context.Context, action cloud.Action, readExpires time.Time) (err error) {
+	if fault := contain(func() { err = reconcile.Authorize(w.engine.env(w.term), w.engine.store.Get(w.name), action) }); fault != nil {
+		return fault
+	}
+	if err == nil && !time.Now().Before(readExpires) {
+		err = errReadExpired
+	}
+	return errors.Join(err, w.engine.store.Vouch(ctx))
+}
+
+func (w *worker) backOff(ctx context.Context) {
 	select {
 	case <-time.After(commitRetry):
 	case <-ctx.Done():
 	}
 	w.decided = nil
-	w.signal()
+	w.inbox.wake()
 }
 
 // noteResult keeps Live up to date after a decision.
 func (w *worker) noteResult(ctx context.Context, news reconcile.News, wrote bool, err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	live := *w.live.Load()
 	var notLeader *state.NotLeaderError
 	switch {
 	case err == nil && news.Observed != nil && news.Observed.Err == nil:
-		w.live = Live{Observed: news.Observed.At}
+		live = Live{Observed: news.Observed.At}
 	case err == nil && wrote:
-		w.live.Storage = nil
+		live.Storage = nil
 	case err == nil: // it had nothing to store, and no read that might have
-	case w.live.Storage == nil && ctx.Err() == nil && !errors.As(err, &notLeader):
+	case live.Storage == nil && ctx.Err() == nil && !errors.As(err, &notLeader):
 		w.engine.opts.Logger.Error("cannot store a decision", "request", w.name, "error", err)
-		w.live.Storage = &spotdv1.Condition{
+		live.Storage = &spotdv1.Condition{
 			Reason:   spotdv1.Reason_REASON_STORAGE,
 			Message:  "spotd cannot write its state, so it changes nothing in EC2",
 			Detail:   err.Error(),
@@ -251,4 +233,5 @@ func (w *worker) noteResult(ctx context.Context, news reconcile.News, wrote bool
 			Since:    timestamppb.Now(),
 		}
 	}
+	w.live.Store(&live)
 }

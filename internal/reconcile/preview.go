@@ -2,225 +2,246 @@ package reconcile
 
 import (
 	"slices"
-	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
-	"github.com/spotd-project/spotd/internal/spec"
-	"github.com/spotd-project/spotd/internal/state"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/reconcile/observe"
+	"github.com/spotd-project/spotd/internal/reconcile/status"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
-// Refresh returns a record as a new read shows it, for a plan, with what others
-// have changed in EC2. The result is not for storing.
-func Refresh(owner string, r *state.Record, observed *cloud.Observation, now time.Time) (*state.Record, []*spotdv1.Condition) {
-	p := newPass(owner, r, now)
-	p.credulous = true
-	p.learn(News{Observed: observed})
-	p.report(p.layOut())
-	var drift []*spotdv1.Condition
-	for _, c := range p.progress.Status.Conditions {
-		if c.Reason == spotdv1.Reason_REASON_DRIFT || c.Reason == spotdv1.Reason_REASON_CANCELLED {
-			drift = append(drift, c)
-		}
+// Refreshed is a record as new reads show it. It is for a plan, and not for storing.
+type Refreshed struct {
+	Record *record.Record
+	// Drift is what others have changed in EC2.
+	Drift []*spotdv1.Condition
+	// NeedsRead is set if it takes another read to tell drift from a stale view.
+	NeedsRead bool
+}
+
+// Refresh applies some reads to a record, in order. There may be none.
+func Refresh(env Env, r *record.Record, reads []*cloud.Observation) Refreshed {
+	d := open(env, r)
+	d.Hurried = true
+	for _, read := range reads {
+		observe.Apply(d, observe.News{Observed: read})
 	}
+	d.Clock = record.Clock{Now: env.Now, Hurried: true} // with no read, no policy acts
+	drift := status.Drift(d, plan(env, d).Goal)
 	// What the policy undoes at once leaves no condition, only its event.
-	for _, event := range p.events {
+	for _, event := range d.Events {
 		told := slices.ContainsFunc(drift, func(c *spotdv1.Condition) bool {
 			return c.Message == event.Message || c.Reason == spotdv1.Reason_REASON_CANCELLED && event.GetGroup() != nil
 		})
-		if event.Type == spotdv1.EventType_EVENT_TYPE_DRIFT && !told && p.progress.Outside == nil {
-			drift = append(drift, &spotdv1.Condition{Reason: spotdv1.Reason_REASON_DRIFT, Message: event.Message, Fix: fixedBySpotd, WaitingHelps: true, Since: p.stamp()})
+		if event.Type == spotdv1.EventType_EVENT_TYPE_DRIFT && !told && d.Progress.Target.Source != record.FromOutside {
+			drift = append(drift, &spotdv1.Condition{Reason: spotdv1.Reason_REASON_DRIFT, Message: event.Message, Fix: observe.FixedBySpotd, WaitingHelps: true, Since: d.Stamp()})
 		}
 	}
-	return p.record(), drift
+	return Refreshed{Record: d.Close(), Drift: drift, NeedsRead: len(reads) < record.ConfirmationReads && observe.Unconfirmed(d)}
 }
 
-// Preview says what the loop will do for the record after, from the layout that
-// Decide would start with. Before is the record that it was made from, or nil.
-// Prices may be nil.
-func Preview(owner string, before, after *state.Record, prices map[cloud.PoolKey]float64, now time.Time) *spotdv1.Impact {
-	p := newPass(owner, after, now)
-	l := p.outlook()
-	impact := &spotdv1.Impact{NewGroup: !l.frozen && l.main == nil && p.goal.usesFleet()}
-
-	lacking, cost, heaviest := l.want, 0.0, 0.0
-	for _, u := range l.units {
-		if u.member != nil && u.member.live() && !u.member.Instance.OnDemand {
-			impact.HourlySpotCostBefore += u.member.Instance.HourlySpotPrice
-		}
-		if !l.going(u) && u.fills {
-			lacking[u.lane] -= u.weight
-			cost += spotPrice(u)
-		}
-	}
-	unpriced := 0.0 // Spot capacity in pools that are not known yet
-	for _, u := range l.units {
-		if !l.going(u) || u.member == nil || u.doomed() {
-			continue
-		}
-		heaviest = max(heaviest, u.weight)
-		if covers(0, lacking[u.lane]) || l.frozen {
-			impact.RemovedInstances++
-			continue
-		}
-		impact.ReplacedInstances++
-		lacking[u.lane] -= u.weight
-		if p.goal.pools.holding(u.member.Instance, anyPool) != nil {
-			cost += spotPrice(u)
-		} else if u.lane == spotLane {
-			unpriced += u.weight
-		}
-	}
-	if !l.frozen && !p.ranOnce() {
-		impact.AddedCapacity = tidy(max(0, lacking[spotLane]) + max(0, lacking[onDemandLane]))
-		unpriced += max(0, lacking[spotLane])
-	}
-	if each, known := p.unitPrice(prices); known || unpriced == 0 {
-		impact.HourlySpotCostAfter = new(tidy(cost + unpriced*each))
-	}
-	impact.HourlySpotCostBefore = tidy(impact.HourlySpotCostBefore)
-
-	impact.LowestReadyCapacity = min(p.measure(l).ReadyCapacity, l.floor)
-	// Capacity that moves between Spot and on-demand is removed on one side and added on the other.
-	if impact.ReplacedInstances > 0 || impact.RemovedInstances > 0 && impact.AddedCapacity > 0 {
-		surge := spec.Surge(p.goal.spec, p.goal.capacity())
-		impact.BatchInstances = min(max(1, roundUp(float64(surge)/heaviest)), impact.ReplacedInstances)
-		if surge == 0 {
-			impact.LowestReadyCapacity = max(0, min(impact.LowestReadyCapacity, l.floor-heaviest))
-		}
-	}
-	p.previewGroups(l, impact)
-	if before != nil {
-		// What an earlier change was already allowed to end needs no second consent.
-		earlier := newPass(owner, before, now)
-		was := earlier.outlook()
-		allowed := earlier.disksAtRisk(was)
-		for id := range p.disksAtRisk(l) {
-			impact.DiscardsDisks = impact.DiscardsDisks || !allowed[id]
-		}
-		impact.AddedCapacity = max(0, tidy(impact.AddedCapacity-was.shortfall()))
-	}
-	return impact
+// A Forecast is what a change will do.
+type Forecast struct {
+	Impact   *spotdv1.Impact
+	Warnings []*spotdv1.Condition
+	// Consent is to be stored with the change if its author agrees to lose the
+	// disks that Impact names, and EarlierConsent if not.
+	Consent, EarlierConsent *statepb.DiskConsent
 }
 
-func (p *pass) outlook() *layout {
-	p.credulous = true
-	p.adjustFallback()
-	l := p.classify()
-	p.pick(l)
-	return l
+// Preview says what the change from one record to another does, beyond what is
+// under way already, by running the planner to completion on both. Before is
+// nil for a new request. Prices may be nil.
+func Preview(env Env, before, after *record.Record, prices map[cloud.PoolKey]float64) Forecast {
+	consented := map[string]bool{}
+	if before != nil && before.Desired.DiskConsent != nil {
+		for _, m := range open(env, before).Members {
+			consented[m.ID()] = !m.Protected()
+		}
+	}
+	c := change{consented: consented, none: before == after}
+	has := func(id string) bool { return consented[id] }
+	namesCapacity := before == nil || before.Desired.CapacityGeneration != after.Desired.CapacityGeneration
+	c.after = lookAhead(env, after, has, namesCapacity)
+	switch before {
+	case nil:
+	case after:
+		c.before = &c.after
+	default:
+		c.before = new(lookAhead(env, before, has, false))
+	}
+	if c.ends = c.after.ends(); c.before != nil {
+		c.endedAnyway = c.before.ends()
+	}
+
+	f := Forecast{Impact: &spotdv1.Impact{}}
+	c.addDisks(&f)
+	c.addInstances(f.Impact, prices)
+	c.addGroups(f.Impact)
+	if warning := priceCapWarning(c.after, prices); warning != nil {
+		f.Warnings = append(f.Warnings, warning)
+	}
+	return f
 }
 
-// shortfall is what EC2 has been asked for and not delivered, which a change does not add.
-func (l *layout) shortfall() float64 {
-	if l.main == nil || !isOpen(l.main) {
-		return 0
-	}
-	return max(0, l.floor-l.sum(func(u *unit) bool { return u.fills && u.lane != fallbackLane }).total())
+// A change compares the outlooks before and after an edit.
+type change struct {
+	before *outlook // nil for a new request
+	after  outlook
+	none   bool
+	// These are sets of units' ids.
+	ends, endedAnyway, consented map[string]bool
 }
 
-// going reports whether a unit will have left once the goal is reached.
-func (l *layout) going(u *unit) bool { return u.leaving || u.outgoing() && !l.frozen }
-
-func spotPrice(u *unit) float64 {
-	if u.member == nil || u.member.Instance.OnDemand || !u.member.live() {
-		return 0
-	}
-	return u.member.Instance.HourlySpotPrice
+// lowers reports whether the change lowers the target of any type.
+func (c change) lowers() bool {
+	return c.before != nil && record.Lowers(c.before.Goal.Target, c.after.Goal.Target)
 }
 
-func (p *pass) previewGroups(l *layout, impact *spotdv1.Impact) {
-	staying := map[*statepb.Group]bool{l.main: true, l.cover: true}
-	for _, u := range l.units {
-		staying[u.group] = staying[u.group] || !l.going(u)
-	}
-	for _, g := range p.progress.Groups {
+// addDisks finds the lasting disks that are lost, and takes those that stay for want of consent out of c.ends.
+func (c change) addDisks(f *Forecast) {
+	d, impact := c.after.Draft, f.Impact
+	var carried []string
+	var unseen bool
+	for _, u := range c.after.Input.Units {
+		m := d.Member(u.ID)
 		switch {
-		case !isOpen(g):
-		case staying[g]:
-			impact.KeptGroups = append(impact.KeptGroups, g.Public.Id)
+		case !c.ends[u.ID], m == nil && !c.after.unseen[u.ID], m != nil && !m.Group.KeepsDisks():
+			continue
+		case c.consented[u.ID]:
+			carried = append(carried, u.ID)
+			continue
+		case m == nil:
+			unseen = true
 		default:
-			impact.RetiredGroups = append(impact.RetiredGroups, g.Public.Id)
+			impact.DiscardedInstances = append(impact.DiscardedInstances, u.ID)
+		}
+		// A scale that lowers nothing may end a surplus, but need not.
+		impact.DiscardsDisks = impact.DiscardsDisks || !c.endedAnyway[u.ID] && (u.Version != capacity.Current || c.lowers())
+	}
+	if !impact.DiscardsDisks {
+		for _, id := range impact.DiscardedInstances {
+			delete(c.ends, id)
 		}
 	}
-	if !p.goal.usesFleet() {
-		impact.NewGroup = impact.ReplacedInstances > 0 || impact.AddedCapacity > 0
+
+	earlier := d.Desired.DiskConsent
+	f.Consent, f.EarlierConsent = earlier, earlier
+	if earlier != nil && !c.none {
+		f.EarlierConsent = &statepb.DiskConsent{Instances: carried, Revision: d.Active.Revision, TrialRevision: earlier.TrialRevision}
+		if unseen {
+			f.EarlierConsent.UnseenTime = earlier.UnseenTime
+		}
+		f.Consent = f.EarlierConsent
+	}
+	if impact.DiscardsDisks || len(impact.DiscardedInstances) > 0 {
+		ids := slices.Sorted(slices.Values(slices.Concat(carried, impact.DiscardedInstances)))
+		f.Consent = &statepb.DiskConsent{Instances: ids, Revision: d.Active.Revision, TrialRevision: d.Latest().Number}
+		if unseen {
+			f.Consent.UnseenTime = d.Stamp()
+		}
 	}
 }
 
-// unitPrice estimates what one unit of new Spot capacity costs an hour: the
-// cheapest pool's price under lowest-price, else the mean over the pools.
-func (p *pass) unitPrice(prices map[cloud.PoolKey]float64) (float64, bool) {
-	var each []float64
-	for _, pool := range p.goal.pools.list {
-		for key, price := range prices {
-			if key.Type == pool.InstanceType && (pool.Zone == "" || pool.Zone == key.Zone) {
-				each = append(each, price/weightOf(pool))
-			}
+// addInstances counts the instances that end and the capacity that is launched, and prices the result.
+func (c change) addInstances(impact *spotdv1.Impact, prices map[cloud.PoolKey]float64) {
+	o, d := c.after, c.after.Draft
+	lacking := o.lacking()
+	var replaced, newlyReplaced int32
+	var cost, unpriced float64 // unpriced is Spot capacity in pools that are not known yet
+	var pending, newEnd bool
+	for _, u := range o.Input.Units {
+		m, price := d.Member(u.ID), 0.0
+		if m != nil && m.Live() && !m.Instance.OnDemand {
+			price = m.Instance.HourlySpotPrice
 		}
-	}
-	if len(each) == 0 {
-		return 0, false
-	}
-	slices.Sort(each)
-	if p.goal.spec.GetFleet().GetAllocationStrategy() == spotdv1.AllocationStrategy_ALLOCATION_STRATEGY_LOWEST_PRICE {
-		return each[0], true
-	}
-	sum := 0.0
-	for _, price := range each {
-		sum += price
-	}
-	return sum / float64(len(each)), true
-}
-
-// disksAtRisk names what will end although its disks were meant to last. A
-// launch that EC2 has not shown yet counts, unless EC2 has said why there is none.
-func (p *pass) disksAtRisk(l *layout) map[string]bool {
-	atRisk := map[string]bool{}
-	if p.keepingInstances() {
-		for _, u := range l.units {
-			if stopped := u.member != nil && !u.member.live() && !u.doomed(); stopped && p.desired.Deletion != statepb.Deletion_DELETION_RELEASE {
-				atRisk[u.id()] = true // a cancel ends stopped instances
-			}
-		}
-		return atRisk
-	}
-	for _, u := range l.units {
-		if l.going(u) && !u.doomed() && spec.KeepsDisks(u.group.Shape) && (u.member != nil || u.group.Trouble == nil) {
-			atRisk[u.id()] = true
-		}
-	}
-	for _, g := range p.progress.Groups {
-		if !isFleet(g) || !isOpen(g) || !spec.KeepsDisks(g.Shape) {
-			continue
-		}
-		seen, asked := l.sum(func(u *unit) bool { return u.group == g }), inLanes(g, sent(g).Targets)
-		shrinks := lowers(sent(g).Targets, p.goal.targets)
-		held := g.Trouble != nil && (!shrinks || p.goal.capacity() == 0)
-		unseen := !covers(seen[onDemandLane], asked[onDemandLane]) || !covers(seen[spotLane], asked[spotLane]) && !held
-		if unseen && (!l.current[g] || shrinks || !p.offers(poolsOf(sent(g)))) {
-			atRisk[g.Public.Id] = true
-		}
-	}
-	for _, intent := range p.progress.Intents {
-		fleet, instances := intent.GetFleet(), intent.GetInstances()
+		impact.HourlySpotCostBefore += price
+		isNew := c.ends[u.ID] && !c.endedAnyway[u.ID]
+		newEnd, pending = newEnd || isNew, pending || u.Health == capacity.Empty
 		switch {
-		case spec.KeepsDisks(fleet.GetShape()):
-			atRisk[intent.Token] = p.goal.capacity() < total(fleet.Targets) || !p.offers(poolsOf(&statepb.Config{Overrides: fleet.Overrides}))
-		case spec.KeepsDisks(instances.GetShape()):
-			atRisk[intent.Token] = p.goal.capacity() < instances.Count || !p.offers([]*statepb.Pool{instances.Pool})
+		case u.Stage == capacity.Ending || c.ends[u.ID] && u.Health == capacity.Empty:
+			continue
+		case !c.ends[u.ID] && m != nil:
+			cost += price
+			continue
+		case !c.ends[u.ID]:
+		case capacity.Covers(0, lacking[u.Type]) || o.Input.Frozen:
+			if isNew {
+				impact.RemovedInstances++
+				impact.KeptVolumes += keptVolumes(m)
+			}
+			continue
+		default:
+			if replaced, lacking[u.Type] = replaced+1, lacking[u.Type]-u.Weight; isNew {
+				newlyReplaced++
+				impact.KeptVolumes += keptVolumes(m)
+			}
 		}
-		if !atRisk[intent.Token] {
-			delete(atRisk, intent.Token)
+		if m != nil && d.Active.Allowed.For(m.Instance) != nil {
+			cost += price
+		} else if u.Type == capacity.Spot {
+			unpriced += u.Weight
 		}
 	}
-	return atRisk
+	// A change that supersedes a rollout answers for all that is still to be replaced.
+	if newlyReplaced > 0 || c.before != nil && c.before.Draft.Active.Revision != d.Active.Revision {
+		impact.ReplacedInstances = replaced
+		impact.BatchInstances = min(max(1, int32(o.Batch)), replaced) //nolint:gosec // a count of instances
+	}
+	if !o.Input.Frozen && !(d.Active.OneTime() && len(d.Groups) > 0) {
+		unpriced += max(0, lacking[capacity.Spot])
+		impact.AddedCapacity = capacity.Tidy(max(0, max(0, lacking[capacity.Spot])+max(0, lacking[capacity.OnDemand])-c.shortfall()))
+	}
+	if each, known := unitPrice(d, prices); known || unpriced == 0 {
+		impact.HourlySpotCostAfter = new(capacity.Tidy(cost + unpriced*each))
+	}
+	impact.HourlySpotCostBefore, impact.LowestReadyCapacity = capacity.Tidy(impact.HourlySpotCostBefore), capacity.Tidy(o.LowestReady)
+
+	if c.before != nil && (newEnd || c.lowers() || c.before.Draft.Desired.LaunchGeneration != d.Desired.LaunchGeneration) {
+		launches := impact.ReplacedInstances > 0 || impact.AddedCapacity > 0
+		impact.Uncertain = c.before.short || pending || c.before.Draft.InRollout() || launches && o.hasMixedWeights()
+	}
 }
 
-// offers reports whether the goal still launches in each of these pools as they did.
-func (p *pass) offers(pools []*statepb.Pool) bool {
-	return !slices.ContainsFunc(pools, func(pool *statepb.Pool) bool {
-		return find(p.goal.pools.bySpot[spotOf(pool)], withBlueprint(pool.Blueprint)) == nil
-	})
+func keptVolumes(m *record.Member) int32 {
+	if m == nil {
+		return 0
+	}
+	return int32(len(m.Instance.KeptVolumes)) //nolint:gosec // at most a few dozen
+}
+
+// shortfall is what was to be launched anyway, which the change does not add.
+func (c change) shortfall() float64 {
+	if c.before == nil || c.before.Goal.Main != nil && !c.before.Goal.Main.Open() {
+		return 0
+	}
+	lacking := c.before.lacking()
+	for i, u := range c.before.Input.Units {
+		if c.before.Ends[i] && u.Version != capacity.Current && u.Stage != capacity.Ending && u.Health != capacity.Empty {
+			lacking[u.Type] -= u.Weight // it is replaced
+		}
+	}
+	return max(0, lacking[capacity.Spot]) + max(0, lacking[capacity.OnDemand])
+}
+
+func (c change) addGroups(impact *spotdv1.Impact) {
+	o, d := c.after, c.after.Draft
+	stays := map[*record.Group]bool{o.Goal.Main: true, o.Goal.Cover: true}
+	for i, u := range o.Input.Units {
+		if !o.Ends[i] {
+			stays[o.GroupOf(u)] = true
+		}
+	}
+	for _, g := range d.Groups {
+		if g.Open() && stays[g] {
+			impact.KeptGroups = append(impact.KeptGroups, g.ID())
+		} else if g.Open() && !c.none {
+			impact.RetiredGroups = append(impact.RetiredGroups, g.ID())
+		}
+	}
+	if impact.NewGroup = impact.ReplacedInstances > 0 || impact.AddedCapacity > 0; d.Active.UsesFleet() {
+		impact.NewGroup = !o.Input.Frozen && o.Goal.Main == nil
+	}
 }

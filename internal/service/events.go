@@ -13,7 +13,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
@@ -149,7 +148,7 @@ func (w *watch) sendSnapshot(withInstances bool) (err error) {
 		makeRoom(request)
 		part.Snapshot = append(part.Snapshot, request)
 		if withInstances {
-			for _, instance := range admission.Instances(r) {
+			for _, instance := range r.Instances() {
 				makeRoom(instance)
 				part.Instances = append(part.Instances, instance)
 			}

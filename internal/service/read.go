@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
@@ -85,7 +84,7 @@ func (s *Service) ListInstances(ctx context.Context, in *spotdv1.ListInstancesRe
 	}
 	page := &spotdv1.ListInstancesResponse{}
 	for _, r := range recordsFrom(records, start.name) {
-		for _, instance := range admission.Instances(r) {
+		for _, instance := range r.Instances() {
 			if r.Name() == start.name && instance.Id < start.instance {
 				continue
 			}

@@ -44,7 +44,7 @@ func (s *Service) ListRevisions(ctx context.Context, in *spotdv1.ListRevisionsRe
 	if err != nil {
 		return nil, err
 	}
-	instances := admission.Instances(r)
+	instances := r.Instances()
 	response := &spotdv1.ListRevisionsResponse{}
 	for i, revision := range r.Desired.Revisions {
 		var before spec.Version

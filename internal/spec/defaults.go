@@ -25,7 +25,7 @@ func defaultsFor(s *spotdv1.Spec) *spotdv1.Spec {
 			Deadline: durationpb.New(15 * time.Minute),
 		},
 	}
-	if hasFixedAddress(s) {
+	if HasFixedAddress(s) {
 		d.Rollout.Surge = new("0")
 	}
 	if s.Kind != spotInstance {

@@ -132,6 +132,7 @@ func launches(s *spotdv1.Spec) []*spotdv1.Launch {
 	return all
 }
 
-func hasFixedAddress(s *spotdv1.Spec) bool {
+// HasFixedAddress reports whether an instance has a private address that only one can have at a time.
+func HasFixedAddress(s *spotdv1.Spec) bool {
 	return slices.ContainsFunc(launches(s), func(l *spotdv1.Launch) bool { return l.GetPrivateIp() != "" })
 }

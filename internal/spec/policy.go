@@ -11,7 +11,7 @@ import (
 // is at least 1 unless it is 0%. With a fixed address there is no room to surge,
 // and a fleet has only what is left under EC2's limit on its target.
 func Surge(s *spotdv1.Spec, capacity int32) int32 {
-	if hasFixedAddress(s) {
+	if HasFixedAddress(s) {
 		return 0
 	}
 	surge, _ := parseSurge(s.GetRollout().GetSurge())

@@ -71,7 +71,7 @@ func BenchmarkOpen(b *testing.B) {
 	at := newFileSite(b)
 	s := leader(b, at, Options{})
 	for i := range 1000 {
-		put(b, s, record(fmt.Sprint("r", i), 100))
+		put(b, s, newRecord(fmt.Sprint("r", i), 100))
 	}
 	heap := func() float64 {
 		runtime.GC()

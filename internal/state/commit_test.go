@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/spotd-project/spotd/internal/record"
 )
 
 // gated opens a store whose commits each wait for their outcome on the channel.
@@ -93,8 +95,8 @@ func TestCloseFinishesUpdatesUnderWay(t *testing.T) {
 
 func TestEtag(t *testing.T) {
 	// Clients hold etags across upgrades, so the value is pinned.
-	wantEqual(t, "etag", Etag("uid", 1), "df59627bb46b6305")
-	if Etag("uid", 11) == Etag("uid1", 1) || Etag("uid", 1) == Etag("uid", 2) {
+	wantEqual(t, "etag", record.Etag("uid", 1), "df59627bb46b6305")
+	if record.Etag("uid", 11) == record.Etag("uid1", 1) || record.Etag("uid", 1) == record.Etag("uid", 2) {
 		t.Error("etags collide")
 	}
 }

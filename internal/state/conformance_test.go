@@ -63,7 +63,7 @@ func mutate(rng *rand.Rand, tx *Tx, model map[string]*Record) {
 		delete(model, name)
 		return
 	case old == nil:
-		model[name] = record(name, rng.IntN(200))
+		model[name] = newRecord(name, rng.IntN(200))
 	case choice == 1:
 		model[name] = bumped(old)
 	default:
@@ -111,7 +111,7 @@ func testAgainstModel(t *testing.T, at site) {
 
 func testWritesOnlyChanges(t *testing.T, at site) {
 	s := leader(t, at, Options{})
-	old := record("web", 0)
+	old := newRecord("web", 0)
 	old.Members = []*statepb.Member{member("a"), member("b"), member("c"), member("d")}
 	put(t, s, old)
 	spy := spyOn(s)
@@ -119,7 +119,7 @@ func testWritesOnlyChanges(t *testing.T, at site) {
 	update(t, s, func(*Tx) {})
 	update(t, s, func(tx *Tx) { tx.Put(&Record{old.Desired, old.Progress, slices.Clone(old.Members)}) })
 	update(t, s, func(tx *Tx) { tx.Delete("absent") })
-	update(t, s, func(tx *Tx) { tx.Put(record("brief", 1)); tx.Delete("brief") })
+	update(t, s, func(tx *Tx) { tx.Put(newRecord("brief", 1)); tx.Delete("brief") })
 	s.sweep()
 	next := &Record{old.Desired, &statepb.Progress{}, []*statepb.Member{old.Members[1], member("c"), member("cc"), old.Members[3]}}
 	update(t, s, func(tx *Tx) { tx.Put(next) })
@@ -132,9 +132,9 @@ func testWritesOnlyChanges(t *testing.T, at site) {
 
 func testFailedUpdate(t *testing.T, at site) {
 	s := leader(t, at, Options{})
-	good := record("web", 0)
+	good := newRecord("web", 0)
 	withMembers := func(ids ...string) *Record {
-		r := record("bad", 0)
+		r := newRecord("bad", 0)
 		for _, id := range ids {
 			r.Members = append(r.Members, member(id))
 		}
@@ -142,8 +142,8 @@ func testFailedUpdate(t *testing.T, at site) {
 	}
 	for want, fn := range map[string]func(*Tx) error{
 		"no thanks":            func(*Tx) error { return errors.New("no thanks") },
-		`named ""`:             putting(record("", 0)),
-		`named "a/b"`:          putting(record("a/b", 0)),
+		`named ""`:             putting(newRecord("", 0)),
+		`named "a/b"`:          putting(newRecord("a/b", 0)),
 		"without its progress": putting(&Record{Desired: good.Desired}),
 		`"a" is out of order`:  putting(withMembers("b", "a")),
 		`"b" is out of order`:  putting(withMembers("b", "b")),
@@ -162,8 +162,8 @@ func testFailedUpdate(t *testing.T, at site) {
 	cancel()
 	wantError(t, s.Update(cancelled, putting(good)), context.Canceled)
 
-	put(t, s, record("next", 0))
-	wantRecords(t, recordsOf(s), []*Record{record("next", 0)})
+	put(t, s, newRecord("next", 0))
+	wantRecords(t, recordsOf(s), []*Record{newRecord("next", 0)})
 	wantEqual(t, "events", sequences(readAll(t, s, Query{})), []uint64{1})
 	wantEqual(t, "receipt", hasReceipt(t, s, "r"), false)
 }
@@ -173,7 +173,7 @@ func count(tx *Tx) error {
 	if r := tx.Get("counter"); r != nil {
 		return putting(bumped(r))(tx)
 	}
-	return putting(record("counter", 0))(tx)
+	return putting(newRecord("counter", 0))(tx)
 }
 
 func wantCount(t testing.TB, s *Store, want int64) {
@@ -240,16 +240,16 @@ func testFailedCommit(t *testing.T, at site) {
 
 // bulky is a record whose Desired takes size bytes or so.
 func bulky(name string, size int) *Record {
-	r := record(name, 0)
+	r := newRecord(name, 0)
 	r.Desired.Request.Adopt = []string{strings.Repeat("0123456", size/7)}
 	return r
 }
 
 func testLargeUpdates(t *testing.T, at site) {
 	s := leader(t, at, Options{})
-	want := []*Record{bulky("bulky", 3<<20), record("crowded", 2000)}
+	want := []*Record{bulky("bulky", 3<<20), newRecord("crowded", 2000)}
 	for i := range 300 {
-		want = append(want, record(fmt.Sprintf("r%04d", i), 0))
+		want = append(want, newRecord(fmt.Sprintf("r%04d", i), 0))
 	}
 	put(t, s, want...)
 	emit(t, s, "loud", 1, 2<<20)
@@ -289,11 +289,11 @@ func testSubscribe(t *testing.T, at site) {
 	s := leader(t, at, Options{})
 	var heard []string
 	cancel := s.Subscribe(func(name string) { heard = append(heard, fmt.Sprint(name, " ", s.Get(name) != nil)) })
-	put(t, s, record("a", 0))
+	put(t, s, newRecord("a", 0))
 	put(t, s, s.Get("a"))
 	update(t, s, func(tx *Tx) { tx.Delete("a") })
 	cancel()
-	put(t, s, record("b", 0))
+	put(t, s, newRecord("b", 0))
 	wantEqual(t, "calls", heard, []string{"a true", "a false"})
 }
 

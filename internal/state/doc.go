@@ -12,7 +12,7 @@
 //   - State that is damaged, newer than this spotd, or held by another is
 //     refused and left as it is.
 //
-// Both backends hold the same keys. This is format 1; the values are statepb
+// Both backends hold the same keys. This is format 2; the values are statepb
 // messages, and numbers in keys are 16 hexadecimal digits.
 //
 //	_meta                       Meta; sorts first, so the format is known first

@@ -119,7 +119,7 @@ func TestLeaderThatIsCutOffStopsBeforeTheNextStarts(t *testing.T) {
 	via, proxy := at.as("a").proxied(t)
 	a, b := follower(t, via, Options{}), follower(t, at.as("b"), Options{})
 	term := lead(t, a)
-	put(t, a, record("doomed", 2))
+	put(t, a, newRecord("doomed", 2))
 	from := a.Tail("", 0)
 
 	proxy.with(func() { proxy.cut = true })
@@ -153,7 +153,7 @@ func TestLeaderThatIsCutOffStopsBeforeTheNextStarts(t *testing.T) {
 
 func TestDeposedLeaderCannotWrite(t *testing.T) {
 	cluster := etcdtest.Start(t, 1)
-	for _, r := range []*Record{record("small", 0), record("large", 500), bulky("huge", 3<<20)} {
+	for _, r := range []*Record{newRecord("small", 0), newRecord("large", 500), bulky("huge", 3<<20)} {
 		at := newEtcdSite(cluster)
 		a := follower(t, at, Options{})
 		term := lead(t, a)
@@ -208,9 +208,9 @@ func TestLostReplyIsReadBack(t *testing.T) {
 func TestLargeUpdateIsNeverHalfVisible(t *testing.T) {
 	t.Parallel()
 	cluster := etcdtest.Start(t, 1)
-	large := []*Record{bulky("bulky", 2<<20), record("crowded", 8000)}
+	large := []*Record{bulky("bulky", 2<<20), newRecord("crowded", 8000)}
 	for i := range 1000 {
-		large = append(large, record(fmt.Sprintf("r%04d", i), 0))
+		large = append(large, newRecord(fmt.Sprintf("r%04d", i), 0))
 	}
 	for _, tc := range []struct {
 		name, trigger string
@@ -313,5 +313,5 @@ func TestTLS(t *testing.T) {
 	}
 	at.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
 	at.TLS.RootCAs.AddCert(issuer.Certificate())
-	put(t, leader(t, at, Options{}), record("web", 1))
+	put(t, leader(t, at, Options{}), newRecord("web", 1))
 }

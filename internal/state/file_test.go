@@ -32,7 +32,7 @@ func sampleFile(t *testing.T) fileSite {
 	s := leader(t, at, Options{})
 	must(t, s.BindAccount(t.Context(), "111111111111"))
 	for i := range 3 {
-		put(t, s, record(fmt.Sprint("r", i), 60))
+		put(t, s, newRecord(fmt.Sprint("r", i), 60))
 		emit(t, s, "r0", 3, 2000)
 	}
 	must(t, s.Close())
@@ -206,7 +206,7 @@ func TestFileStopsGrowingUnderChurn(t *testing.T) {
 			round++
 			update(t, s, func(tx *Tx) {
 				tx.Delete(fmt.Sprint("r", round-20))
-				tx.Put(record(fmt.Sprint("r", round), 10))
+				tx.Put(newRecord(fmt.Sprint("r", round), 10))
 				for range 1 + rng.IntN(10) {
 					tx.Emit(event(fmt.Sprint("r", round), rng.IntN(10000)))
 				}
@@ -253,10 +253,10 @@ func TestFormat1Opens(t *testing.T) {
 	at := newFileSite(t)
 	must(t, os.WriteFile(string(at), fileSite("testdata/format1.db").bytes(t), 0o600))
 	s := leader(t, at, Options{})
-	wantRecords(t, recordsOf(s), []*Record{record("db", 0), record("web", 3)})
+	wantRecords(t, recordsOf(s), []*Record{newRecord("db", 0), newRecord("web", 3)})
 	wantEqual(t, "events", sequences(readAll(t, s, Query{Name: "web"})), []uint64{2})
 	wantEqual(t, "account", s.Account(), "123456789012")
 	wantEqual(t, "receipt", hasReceipt(t, s, "first"), true)
-	put(t, s, record("new", 1))
+	put(t, s, newRecord("new", 1))
 	reopen(t, s, at)
 }

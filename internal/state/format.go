@@ -35,7 +35,7 @@ func progressKey(name string) string   { return requestsDir + "/" + name + "/" +
 type migration func(key string, value []byte) ([]byte, error)
 
 // migrations[i] leads from format i+1 to format i+2.
-var migrations []migration
+var migrations = []migration{toFormat2}
 
 func currentFormat() uint32 { return uint32(1 + len(migrations)) }
 

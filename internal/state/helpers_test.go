@@ -121,7 +121,7 @@ func reopen(t testing.TB, s *Store, at site) *Store {
 
 func member(id string) *statepb.Member { return &statepb.Member{Instance: &spotdv1.Instance{Id: id}} }
 
-func record(name string, members int) *Record {
+func newRecord(name string, members int) *Record {
 	r := &Record{
 		Desired:  &statepb.Desired{Request: &spotdv1.SpotRequest{Name: name, Uid: "uid-" + name, Generation: 1}},
 		Progress: &statepb.Progress{},

@@ -153,13 +153,13 @@ func (d *decoder) addPart(op kv.Op, dir, path string) (err error) {
 	if record == nil {
 		record = new(Record)
 		if old := d.base.records[name]; old != nil {
-			*record = Record{old.Desired, old.Progress, slices.Clone(old.Members)}
+			*record = Record{Desired: old.Desired, Progress: old.Progress, Members: slices.Clone(old.Members)}
 		}
 		d.records[name] = record
 	}
 	switch {
 	case dir == membersDir:
-		return record.setMember(leaf, op)
+		return setMember(record, leaf, op)
 	case leaf == desiredLeaf:
 		if record.Desired = nil; op.Delete {
 			return nil
@@ -176,7 +176,7 @@ func (d *decoder) addPart(op kv.Op, dir, path string) (err error) {
 	return damaged("key %q is unknown", op.Key)
 }
 
-func (r *Record) setMember(id string, op kv.Op) error {
+func setMember(r *Record, id string, op kv.Op) error {
 	i, found := slices.BinarySearchFunc(r.Members, id, func(m *statepb.Member, id string) int {
 		return strings.Compare(memberID(m), id)
 	})

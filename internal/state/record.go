@@ -1,33 +1,18 @@
 package state
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/state/kv"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
-// Record is all that is stored of one request. It is immutable once handed to
-// Put: writers copy what they change and share the rest.
-type Record struct {
-	Desired  *statepb.Desired  // Desired.Request.Name is the key
-	Progress *statepb.Progress // never nil
-	Members  []*statepb.Member // sorted by Instance.Id
-}
-
-// Name is the request's name.
-func (r *Record) Name() string { return r.Desired.GetRequest().GetName() }
-
-// Etag is the etag of the request with this uid at this generation.
-func Etag(uid string, generation int64) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", uid, generation))
-	return hex.EncodeToString(sum[:8])
-}
+// A Record is what the store keeps of one request. It must not be changed once it is handed to Put.
+type Record = record.Record
 
 func memberID(m *statepb.Member) string { return m.GetInstance().GetId() }
 
@@ -37,7 +22,7 @@ func fitsKey(s string) bool {
 }
 
 // check refuses a record that could not be read back as it is.
-func (r *Record) check() error {
+func check(r *Record) error {
 	if !fitsKey(r.Name()) {
 		return fmt.Errorf("cannot store a request named %q", r.Name())
 	}

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state/boltkv"
 	"github.com/spotd-project/spotd/internal/state/etcdkv"
@@ -193,29 +193,14 @@ func revive(ctx context.Context, backup, dir, actor string) (draft string, resto
 	return draft, restored, err
 }
 
-func pause(tx *Tx, record *Record, actor string) {
-	desired := proto.CloneOf(record.Desired)
-	request := desired.Request
-	request.Paused = true
-	request.Generation++
-	request.Etag = Etag(request.Uid, request.Generation)
-	request.UpdateTime = timestamppb.Now()
-	desired.RestoreTime = request.UpdateTime
-	tx.Put(&Record{Desired: desired, Progress: record.Progress, Members: record.Members})
-
-	shown := proto.CloneOf(request)
-	shown.Spec = spec.Redact(shown.Spec)
-	shown.Status = record.Progress.Status
-	tx.Emit(&spotdv1.Event{
-		Type:       spotdv1.EventType_EVENT_TYPE_UPDATED,
-		Name:       request.Name,
-		Uid:        request.Uid,
-		Labels:     request.Labels,
-		Generation: request.Generation,
-		Message:    "paused because the state was restored from a backup; check how EC2 differs, then resume",
-		Actor:      actor,
-		Subject:    &spotdv1.Event_Request{Request: shown},
-	})
+func pause(tx *Tx, r *Record, actor string) {
+	r = record.Restore(r, time.Now())
+	tx.Put(r)
+	shown := spec.ShallowCopy(r.Desired.Request)
+	shown.Spec, shown.Status = spec.Redact(shown.Spec), r.Progress.Status
+	event := r.NewEvent(spotdv1.EventType_EVENT_TYPE_UPDATED, "paused because the state was restored from a backup; check how EC2 differs, then resume")
+	event.Actor, event.Subject = actor, &spotdv1.Event_Request{Request: shown}
+	tx.Emit(event)
 }
 
 // withNewEpoch starts a new history. The events that are kept get cursors in

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/record"
 )
 
 func testBackupUnderWrites(t *testing.T, at site) {
@@ -41,11 +42,11 @@ func testBackupUnderWrites(t *testing.T, at site) {
 func backupOfSample(t *testing.T, at site) (backup string, last Cursor) {
 	s := leader(t, at, Options{})
 	must(t, s.BindAccount(t.Context(), "111111111111"))
-	web := record("web", 300)
+	web := newRecord("web", 300)
 	web.Desired.Request.Spec = &spotdv1.Spec{Launch: &spotdv1.Launch{UserDataSource: &spotdv1.Launch_UserData{UserData: "secret"}}}
-	put(t, s, record("db", 1), web)
+	put(t, s, newRecord("db", 1), web)
 	backup = backUp(t, s)
-	put(t, s, record("later", 2))
+	put(t, s, newRecord("later", 2))
 	last = s.Tail("", 0)
 	must(t, s.Close())
 	return backup, last
@@ -67,7 +68,7 @@ func wantRestoredSample(t *testing.T, at site, restored Restored, old Cursor) {
 	}
 	for i, r := range recordsOf(s) {
 		request, e := r.Desired.Request, events[2+i]
-		if !request.Paused || request.Generation != 2 || request.Etag != Etag(request.Uid, 2) {
+		if !request.Paused || request.Generation != 2 || request.Etag != record.Etag(request.Uid, 2) {
 			t.Errorf("restored request: %v", request)
 		}
 		if e.Type != spotdv1.EventType_EVENT_TYPE_UPDATED || e.Name != r.Name() || e.Actor != "root" || !e.GetRequest().Paused ||

@@ -107,7 +107,7 @@ func (tx *Tx) All() iter.Seq[*Record] {
 // previous record are written. A malformed record fails the update.
 func (tx *Tx) Put(record *Record) {
 	if tx.err == nil {
-		tx.err = record.check()
+		tx.err = check(record)
 	}
 	tx.set(record.Name(), record)
 }

@@ -78,7 +78,7 @@ func (Deletion) EnumDescriptor() ([]byte, []int) {
 	return file_desired_proto_rawDescGZIP(), []int{0}
 }
 
-// What users have asked of a request. Only the service writes it.
+// What users have asked of a request. Only admission and a restore write it.
 type Desired struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Canonical, and without a status.
@@ -91,13 +91,20 @@ type Desired struct {
 	CapacityGeneration int64 `protobuf:"varint,4,opt,name=capacity_generation,json=capacityGeneration,proto3" json:"capacity_generation,omitempty"`
 	// When the last pause ended. Deadlines count from no earlier than this.
 	ResumeTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=resume_time,json=resumeTime,proto3" json:"resume_time,omitempty"`
-	// The last generation that came from an edit, as against a pause or a resume.
-	// It overrules a cancellation that others had made before.
+	// The last generation that came from an edit, as against a scale, a pause or
+	// a resume. It overrules a cancellation that others had made before.
 	EditGeneration int64 `protobuf:"varint,6,opt,name=edit_generation,json=editGeneration,proto3" json:"edit_generation,omitempty"`
 	// When the record was last restored from a backup.
-	RestoreTime   *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=restore_time,json=restoreTime,proto3" json:"restore_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RestoreTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=restore_time,json=restoreTime,proto3" json:"restore_time,omitempty"`
+	// The last generation that changed more of the spec than its capacity. Calls
+	// that failed before it are tried again at once.
+	SpecGeneration int64 `protobuf:"varint,8,opt,name=spec_generation,json=specGeneration,proto3" json:"spec_generation,omitempty"`
+	// The last generation that changed the revision or its pools. The breaker
+	// forgets the deaths before it.
+	LaunchGeneration int64        `protobuf:"varint,9,opt,name=launch_generation,json=launchGeneration,proto3" json:"launch_generation,omitempty"`
+	DiskConsent      *DiskConsent `protobuf:"bytes,10,opt,name=disk_consent,json=diskConsent,proto3" json:"disk_consent,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Desired) Reset() {
@@ -179,6 +186,122 @@ func (x *Desired) GetRestoreTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Desired) GetSpecGeneration() int64 {
+	if x != nil {
+		return x.SpecGeneration
+	}
+	return 0
+}
+
+func (x *Desired) GetLaunchGeneration() int64 {
+	if x != nil {
+		return x.LaunchGeneration
+	}
+	return 0
+}
+
+func (x *Desired) GetDiskConsent() *DiskConsent {
+	if x != nil {
+		return x.DiskConsent
+	}
+	return nil
+}
+
+// The instances that spotd may end although their disks were meant to last.
+// Each edit replaces it with what that edit's plan still ends.
+type DiskConsent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The instances that the plan named, sorted.
+	Instances []string `protobuf:"bytes,1,rep,name=instances,proto3" json:"instances,omitempty"`
+	// Set if the plan also ended launches that EC2 had yet to show. It covers the
+	// instances that were being launched at this time.
+	UnseenTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=unseen_time,json=unseenTime,proto3" json:"unseen_time,omitempty"`
+	// The revision that was in force. The above lapse if it is rolled back.
+	Revision int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// If this revision is rolled back, those of its instances that were never
+	// ready may be ended.
+	TrialRevision int64 `protobuf:"varint,4,opt,name=trial_revision,json=trialRevision,proto3" json:"trial_revision,omitempty"`
+	// Set by a delete, which covers every instance.
+	All bool `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
+	// Covers every instance of a revision before the one in force. Format 1 did not
+	// store whom a consent was for, but started no rollout without one.
+	EarlierRevisions bool `protobuf:"varint,6,opt,name=earlier_revisions,json=earlierRevisions,proto3" json:"earlier_revisions,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *DiskConsent) Reset() {
+	*x = DiskConsent{}
+	mi := &file_desired_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskConsent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskConsent) ProtoMessage() {}
+
+func (x *DiskConsent) ProtoReflect() protoreflect.Message {
+	mi := &file_desired_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskConsent.ProtoReflect.Descriptor instead.
+func (*DiskConsent) Descriptor() ([]byte, []int) {
+	return file_desired_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DiskConsent) GetInstances() []string {
+	if x != nil {
+		return x.Instances
+	}
+	return nil
+}
+
+func (x *DiskConsent) GetUnseenTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UnseenTime
+	}
+	return nil
+}
+
+func (x *DiskConsent) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *DiskConsent) GetTrialRevision() int64 {
+	if x != nil {
+		return x.TrialRevision
+	}
+	return 0
+}
+
+func (x *DiskConsent) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *DiskConsent) GetEarlierRevisions() bool {
+	if x != nil {
+		return x.EarlierRevisions
+	}
+	return false
+}
+
 type Revision struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number int64                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
@@ -193,7 +316,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_desired_proto_msgTypes[1]
+	mi := &file_desired_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -205,7 +328,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[1]
+	mi := &file_desired_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -218,7 +341,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{1}
+	return file_desired_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -273,7 +396,7 @@ type Resolved struct {
 
 func (x *Resolved) Reset() {
 	*x = Resolved{}
-	mi := &file_desired_proto_msgTypes[2]
+	mi := &file_desired_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -285,7 +408,7 @@ func (x *Resolved) String() string {
 func (*Resolved) ProtoMessage() {}
 
 func (x *Resolved) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[2]
+	mi := &file_desired_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -298,7 +421,7 @@ func (x *Resolved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolved.ProtoReflect.Descriptor instead.
 func (*Resolved) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{2}
+	return file_desired_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Resolved) GetBlueprints() []*Blueprint {
@@ -341,7 +464,7 @@ type Blueprint struct {
 
 func (x *Blueprint) Reset() {
 	*x = Blueprint{}
-	mi := &file_desired_proto_msgTypes[3]
+	mi := &file_desired_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +476,7 @@ func (x *Blueprint) String() string {
 func (*Blueprint) ProtoMessage() {}
 
 func (x *Blueprint) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[3]
+	mi := &file_desired_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +489,7 @@ func (x *Blueprint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blueprint.ProtoReflect.Descriptor instead.
 func (*Blueprint) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{3}
+	return file_desired_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Blueprint) GetLaunch() *v1.Launch {
@@ -407,7 +530,7 @@ type TemplateRef struct {
 
 func (x *TemplateRef) Reset() {
 	*x = TemplateRef{}
-	mi := &file_desired_proto_msgTypes[4]
+	mi := &file_desired_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -419,7 +542,7 @@ func (x *TemplateRef) String() string {
 func (*TemplateRef) ProtoMessage() {}
 
 func (x *TemplateRef) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[4]
+	mi := &file_desired_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -432,7 +555,7 @@ func (x *TemplateRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateRef.ProtoReflect.Descriptor instead.
 func (*TemplateRef) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{4}
+	return file_desired_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TemplateRef) GetId() string {
@@ -471,7 +594,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_desired_proto_msgTypes[5]
+	mi := &file_desired_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +606,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[5]
+	mi := &file_desired_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +619,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{5}
+	return file_desired_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Pool) GetBlueprint() int32 {
@@ -559,7 +682,7 @@ var File_desired_proto protoreflect.FileDescriptor
 
 const file_desired_proto_rawDesc = "" +
 	"\n" +
-	"\rdesired.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\xfe\x02\n" +
+	"\rdesired.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x94\x04\n" +
 	"\aDesired\x12/\n" +
 	"\arequest\x18\x01 \x01(\v2\x15.spotd.v1.SpotRequestR\arequest\x126\n" +
 	"\trevisions\x18\x02 \x03(\v2\x18.spotd.state.v1.RevisionR\trevisions\x124\n" +
@@ -568,7 +691,19 @@ const file_desired_proto_rawDesc = "" +
 	"\vresume_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"resumeTime\x12'\n" +
 	"\x0fedit_generation\x18\x06 \x01(\x03R\x0eeditGeneration\x12=\n" +
-	"\frestore_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTime\"\xcf\x01\n" +
+	"\frestore_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTime\x12'\n" +
+	"\x0fspec_generation\x18\b \x01(\x03R\x0especGeneration\x12+\n" +
+	"\x11launch_generation\x18\t \x01(\x03R\x10launchGeneration\x12>\n" +
+	"\fdisk_consent\x18\n" +
+	" \x01(\v2\x1b.spotd.state.v1.DiskConsentR\vdiskConsent\"\xea\x01\n" +
+	"\vDiskConsent\x12\x1c\n" +
+	"\tinstances\x18\x01 \x03(\tR\tinstances\x12;\n" +
+	"\vunseen_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"unseenTime\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\x03R\brevision\x12%\n" +
+	"\x0etrial_revision\x18\x04 \x01(\x03R\rtrialRevision\x12\x10\n" +
+	"\x03all\x18\x05 \x01(\bR\x03all\x12+\n" +
+	"\x11earlier_revisions\x18\x06 \x01(\bR\x10earlierRevisions\"\xcf\x01\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.spotd.v1.SpecR\x04spec\x124\n" +
@@ -625,42 +760,45 @@ func file_desired_proto_rawDescGZIP() []byte {
 }
 
 var file_desired_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_desired_proto_goTypes = []any{
 	(Deletion)(0),                   // 0: spotd.state.v1.Deletion
 	(*Desired)(nil),                 // 1: spotd.state.v1.Desired
-	(*Revision)(nil),                // 2: spotd.state.v1.Revision
-	(*Resolved)(nil),                // 3: spotd.state.v1.Resolved
-	(*Blueprint)(nil),               // 4: spotd.state.v1.Blueprint
-	(*TemplateRef)(nil),             // 5: spotd.state.v1.TemplateRef
-	(*Pool)(nil),                    // 6: spotd.state.v1.Pool
-	nil,                             // 7: spotd.state.v1.Resolved.ImageAliasesEntry
-	(*v1.SpotRequest)(nil),          // 8: spotd.v1.SpotRequest
-	(*timestamppb.Timestamp)(nil),   // 9: google.protobuf.Timestamp
-	(*v1.Spec)(nil),                 // 10: spotd.v1.Spec
-	(*v1.Launch)(nil),               // 11: spotd.v1.Launch
-	(*v1.InstanceRequirements)(nil), // 12: spotd.v1.InstanceRequirements
+	(*DiskConsent)(nil),             // 2: spotd.state.v1.DiskConsent
+	(*Revision)(nil),                // 3: spotd.state.v1.Revision
+	(*Resolved)(nil),                // 4: spotd.state.v1.Resolved
+	(*Blueprint)(nil),               // 5: spotd.state.v1.Blueprint
+	(*TemplateRef)(nil),             // 6: spotd.state.v1.TemplateRef
+	(*Pool)(nil),                    // 7: spotd.state.v1.Pool
+	nil,                             // 8: spotd.state.v1.Resolved.ImageAliasesEntry
+	(*v1.SpotRequest)(nil),          // 9: spotd.v1.SpotRequest
+	(*timestamppb.Timestamp)(nil),   // 10: google.protobuf.Timestamp
+	(*v1.Spec)(nil),                 // 11: spotd.v1.Spec
+	(*v1.Launch)(nil),               // 12: spotd.v1.Launch
+	(*v1.InstanceRequirements)(nil), // 13: spotd.v1.InstanceRequirements
 }
 var file_desired_proto_depIdxs = []int32{
-	8,  // 0: spotd.state.v1.Desired.request:type_name -> spotd.v1.SpotRequest
-	2,  // 1: spotd.state.v1.Desired.revisions:type_name -> spotd.state.v1.Revision
+	9,  // 0: spotd.state.v1.Desired.request:type_name -> spotd.v1.SpotRequest
+	3,  // 1: spotd.state.v1.Desired.revisions:type_name -> spotd.state.v1.Revision
 	0,  // 2: spotd.state.v1.Desired.deletion:type_name -> spotd.state.v1.Deletion
-	9,  // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
-	9,  // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
-	10, // 5: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
-	3,  // 6: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
-	9,  // 7: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	4,  // 8: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
-	6,  // 9: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
-	7,  // 10: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
-	11, // 11: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
-	5,  // 12: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
-	12, // 13: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	10, // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
+	10, // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
+	2,  // 5: spotd.state.v1.Desired.disk_consent:type_name -> spotd.state.v1.DiskConsent
+	10, // 6: spotd.state.v1.DiskConsent.unseen_time:type_name -> google.protobuf.Timestamp
+	11, // 7: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
+	4,  // 8: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
+	10, // 9: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	5,  // 10: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
+	7,  // 11: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
+	8,  // 12: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
+	12, // 13: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
+	6,  // 14: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
+	13, // 15: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_desired_proto_init() }
@@ -668,14 +806,14 @@ func file_desired_proto_init() {
 	if File_desired_proto != nil {
 		return
 	}
-	file_desired_proto_msgTypes[5].OneofWrappers = []any{}
+	file_desired_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_desired_proto_rawDesc), len(file_desired_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

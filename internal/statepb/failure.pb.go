@@ -9,6 +9,7 @@ package statepb
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -113,11 +114,354 @@ func (ErrorClass) EnumDescriptor() ([]byte, []int) {
 	return file_failure_proto_rawDescGZIP(), []int{0}
 }
 
+// A sort of call to EC2.
+type Operation int32
+
+const (
+	Operation_OPERATION_UNSPECIFIED     Operation = 0
+	Operation_OPERATION_CREATE          Operation = 1
+	Operation_OPERATION_CREATE_FALLBACK Operation = 2
+	Operation_OPERATION_CREATE_TEMPLATE Operation = 3
+	Operation_OPERATION_RESIZE          Operation = 4
+	Operation_OPERATION_SET_POOLS       Operation = 5
+	Operation_OPERATION_CANCEL          Operation = 6
+	Operation_OPERATION_TERMINATE       Operation = 7
+	Operation_OPERATION_TAG             Operation = 8
+	Operation_OPERATION_CONFIGURE       Operation = 9
+	Operation_OPERATION_DEREGISTER      Operation = 10
+	Operation_OPERATION_DELETE_TEMPLATE Operation = 11
+	Operation_OPERATION_REGISTER        Operation = 12
+	Operation_OPERATION_CLAIM           Operation = 13
+	Operation_OPERATION_DELETE_VERSIONS Operation = 14
+)
+
+// Enum value maps for Operation.
+var (
+	Operation_name = map[int32]string{
+		0:  "OPERATION_UNSPECIFIED",
+		1:  "OPERATION_CREATE",
+		2:  "OPERATION_CREATE_FALLBACK",
+		3:  "OPERATION_CREATE_TEMPLATE",
+		4:  "OPERATION_RESIZE",
+		5:  "OPERATION_SET_POOLS",
+		6:  "OPERATION_CANCEL",
+		7:  "OPERATION_TERMINATE",
+		8:  "OPERATION_TAG",
+		9:  "OPERATION_CONFIGURE",
+		10: "OPERATION_DEREGISTER",
+		11: "OPERATION_DELETE_TEMPLATE",
+		12: "OPERATION_REGISTER",
+		13: "OPERATION_CLAIM",
+		14: "OPERATION_DELETE_VERSIONS",
+	}
+	Operation_value = map[string]int32{
+		"OPERATION_UNSPECIFIED":     0,
+		"OPERATION_CREATE":          1,
+		"OPERATION_CREATE_FALLBACK": 2,
+		"OPERATION_CREATE_TEMPLATE": 3,
+		"OPERATION_RESIZE":          4,
+		"OPERATION_SET_POOLS":       5,
+		"OPERATION_CANCEL":          6,
+		"OPERATION_TERMINATE":       7,
+		"OPERATION_TAG":             8,
+		"OPERATION_CONFIGURE":       9,
+		"OPERATION_DEREGISTER":      10,
+		"OPERATION_DELETE_TEMPLATE": 11,
+		"OPERATION_REGISTER":        12,
+		"OPERATION_CLAIM":           13,
+		"OPERATION_DELETE_VERSIONS": 14,
+	}
+)
+
+func (x Operation) Enum() *Operation {
+	p := new(Operation)
+	*p = x
+	return p
+}
+
+func (x Operation) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Operation) Descriptor() protoreflect.EnumDescriptor {
+	return file_failure_proto_enumTypes[1].Descriptor()
+}
+
+func (Operation) Type() protoreflect.EnumType {
+	return &file_failure_proto_enumTypes[1]
+}
+
+func (x Operation) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Operation.Descriptor instead.
+func (Operation) EnumDescriptor() ([]byte, []int) {
+	return file_failure_proto_rawDescGZIP(), []int{1}
+}
+
+// Something that AWS has said against a call or a group, in its own words.
+type Failure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Class ErrorClass             `protobuf:"varint,1,opt,name=class,proto3,enum=spotd.state.v1.ErrorClass" json:"class,omitempty"`
+	// The call that failed, such as "CreateFleet"; empty for a status.
+	Action  string `protobuf:"bytes,2,opt,name=action,proto3" json:"action,omitempty"`
+	Code    string `protobuf:"bytes,3,opt,name=code,proto3" json:"code,omitempty"`
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// When failures of this class began.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Failure) Reset() {
+	*x = Failure{}
+	mi := &file_failure_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Failure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Failure) ProtoMessage() {}
+
+func (x *Failure) ProtoReflect() protoreflect.Message {
+	mi := &file_failure_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Failure.ProtoReflect.Descriptor instead.
+func (*Failure) Descriptor() ([]byte, []int) {
+	return file_failure_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Failure) GetClass() ErrorClass {
+	if x != nil {
+		return x.Class
+	}
+	return ErrorClass_ERROR_CLASS_UNSPECIFIED
+}
+
+func (x *Failure) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *Failure) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *Failure) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Failure) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+// Calls of one sort that have failed, and when to try them again.
+type Retry struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Operation Operation              `protobuf:"varint,1,opt,name=operation,proto3,enum=spotd.state.v1.Operation" json:"operation,omitempty"`
+	// The group or the sort of resource that it concerns, where others can go on.
+	Subject string   `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
+	Failure *Failure `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	// Failures in a row. It is 0 from an edit of the spec until the next failure.
+	Attempts  int32                  `protobuf:"varint,4,opt,name=attempts,proto3" json:"attempts,omitempty"`
+	RetryTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
+	// The request's spec_generation at the last failure.
+	SpecGeneration int64 `protobuf:"varint,6,opt,name=spec_generation,json=specGeneration,proto3" json:"spec_generation,omitempty"`
+	// Set while the goal has no use for such a call.
+	Idle bool `protobuf:"varint,7,opt,name=idle,proto3" json:"idle,omitempty"`
+	// The lowest target that EC2 has refused. A lower one need not wait.
+	RefusedTarget int32 `protobuf:"varint,8,opt,name=refused_target,json=refusedTarget,proto3" json:"refused_target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retry) Reset() {
+	*x = Retry{}
+	mi := &file_failure_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retry) ProtoMessage() {}
+
+func (x *Retry) ProtoReflect() protoreflect.Message {
+	mi := &file_failure_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retry.ProtoReflect.Descriptor instead.
+func (*Retry) Descriptor() ([]byte, []int) {
+	return file_failure_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Retry) GetOperation() Operation {
+	if x != nil {
+		return x.Operation
+	}
+	return Operation_OPERATION_UNSPECIFIED
+}
+
+func (x *Retry) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *Retry) GetFailure() *Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
+}
+
+func (x *Retry) GetAttempts() int32 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
+func (x *Retry) GetRetryTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryTime
+	}
+	return nil
+}
+
+func (x *Retry) GetSpecGeneration() int64 {
+	if x != nil {
+		return x.SpecGeneration
+	}
+	return 0
+}
+
+func (x *Retry) GetIdle() bool {
+	if x != nil {
+		return x.Idle
+	}
+	return false
+}
+
+func (x *Retry) GetRefusedTarget() int32 {
+	if x != nil {
+		return x.RefusedTarget
+	}
+	return 0
+}
+
+// Counts the reads in a row that show the same surprising thing.
+type Confirmation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reads         int32                  `protobuf:"varint,1,opt,name=reads,proto3" json:"reads,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Confirmation) Reset() {
+	*x = Confirmation{}
+	mi := &file_failure_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Confirmation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Confirmation) ProtoMessage() {}
+
+func (x *Confirmation) ProtoReflect() protoreflect.Message {
+	mi := &file_failure_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Confirmation.ProtoReflect.Descriptor instead.
+func (*Confirmation) Descriptor() ([]byte, []int) {
+	return file_failure_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Confirmation) GetReads() int32 {
+	if x != nil {
+		return x.Reads
+	}
+	return 0
+}
+
+func (x *Confirmation) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 var File_failure_proto protoreflect.FileDescriptor
 
 const file_failure_proto_rawDesc = "" +
 	"\n" +
-	"\rfailure.proto\x12\x0espotd.state.v1*\x8c\x03\n" +
+	"\rfailure.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\x01\n" +
+	"\aFailure\x120\n" +
+	"\x05class\x18\x01 \x01(\x0e2\x1a.spotd.state.v1.ErrorClassR\x05class\x12\x16\n" +
+	"\x06action\x18\x02 \x01(\tR\x06action\x12\x12\n" +
+	"\x04code\x18\x03 \x01(\tR\x04code\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x120\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xc8\x02\n" +
+	"\x05Retry\x127\n" +
+	"\toperation\x18\x01 \x01(\x0e2\x19.spotd.state.v1.OperationR\toperation\x12\x18\n" +
+	"\asubject\x18\x02 \x01(\tR\asubject\x121\n" +
+	"\afailure\x18\x03 \x01(\v2\x17.spotd.state.v1.FailureR\afailure\x12\x1a\n" +
+	"\battempts\x18\x04 \x01(\x05R\battempts\x129\n" +
+	"\n" +
+	"retry_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x12'\n" +
+	"\x0fspec_generation\x18\x06 \x01(\x03R\x0especGeneration\x12\x12\n" +
+	"\x04idle\x18\a \x01(\bR\x04idle\x12%\n" +
+	"\x0erefused_target\x18\b \x01(\x05R\rrefusedTarget\"V\n" +
+	"\fConfirmation\x12\x14\n" +
+	"\x05reads\x18\x01 \x01(\x05R\x05reads\x120\n" +
+	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since*\x8c\x03\n" +
 	"\n" +
 	"ErrorClass\x12\x1b\n" +
 	"\x17ERROR_CLASS_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -134,7 +478,24 @@ const file_failure_proto_rawDesc = "" +
 	"\x12\x1a\n" +
 	"\x16ERROR_CLASS_PERMISSION\x10\v\x12\x1b\n" +
 	"\x17ERROR_CLASS_CREDENTIALS\x10\f\x12\x18\n" +
-	"\x14ERROR_CLASS_WITHHELD\x10\rB1Z/github.com/spotd-project/spotd/internal/statepbb\x06proto3"
+	"\x14ERROR_CLASS_WITHHELD\x10\r*\x89\x03\n" +
+	"\tOperation\x12\x19\n" +
+	"\x15OPERATION_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10OPERATION_CREATE\x10\x01\x12\x1d\n" +
+	"\x19OPERATION_CREATE_FALLBACK\x10\x02\x12\x1d\n" +
+	"\x19OPERATION_CREATE_TEMPLATE\x10\x03\x12\x14\n" +
+	"\x10OPERATION_RESIZE\x10\x04\x12\x17\n" +
+	"\x13OPERATION_SET_POOLS\x10\x05\x12\x14\n" +
+	"\x10OPERATION_CANCEL\x10\x06\x12\x17\n" +
+	"\x13OPERATION_TERMINATE\x10\a\x12\x11\n" +
+	"\rOPERATION_TAG\x10\b\x12\x17\n" +
+	"\x13OPERATION_CONFIGURE\x10\t\x12\x18\n" +
+	"\x14OPERATION_DEREGISTER\x10\n" +
+	"\x12\x1d\n" +
+	"\x19OPERATION_DELETE_TEMPLATE\x10\v\x12\x16\n" +
+	"\x12OPERATION_REGISTER\x10\f\x12\x13\n" +
+	"\x0fOPERATION_CLAIM\x10\r\x12\x1d\n" +
+	"\x19OPERATION_DELETE_VERSIONS\x10\x0eB1Z/github.com/spotd-project/spotd/internal/statepbb\x06proto3"
 
 var (
 	file_failure_proto_rawDescOnce sync.Once
@@ -148,16 +509,28 @@ func file_failure_proto_rawDescGZIP() []byte {
 	return file_failure_proto_rawDescData
 }
 
-var file_failure_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_failure_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_failure_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_failure_proto_goTypes = []any{
-	(ErrorClass)(0), // 0: spotd.state.v1.ErrorClass
+	(ErrorClass)(0),               // 0: spotd.state.v1.ErrorClass
+	(Operation)(0),                // 1: spotd.state.v1.Operation
+	(*Failure)(nil),               // 2: spotd.state.v1.Failure
+	(*Retry)(nil),                 // 3: spotd.state.v1.Retry
+	(*Confirmation)(nil),          // 4: spotd.state.v1.Confirmation
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
 }
 var file_failure_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	0, // 0: spotd.state.v1.Failure.class:type_name -> spotd.state.v1.ErrorClass
+	5, // 1: spotd.state.v1.Failure.since:type_name -> google.protobuf.Timestamp
+	1, // 2: spotd.state.v1.Retry.operation:type_name -> spotd.state.v1.Operation
+	2, // 3: spotd.state.v1.Retry.failure:type_name -> spotd.state.v1.Failure
+	5, // 4: spotd.state.v1.Retry.retry_time:type_name -> google.protobuf.Timestamp
+	5, // 5: spotd.state.v1.Confirmation.since:type_name -> google.protobuf.Timestamp
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_failure_proto_init() }
@@ -170,14 +543,15 @@ func file_failure_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_failure_proto_rawDesc), len(file_failure_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   0,
+			NumEnums:      2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_failure_proto_goTypes,
 		DependencyIndexes: file_failure_proto_depIdxs,
 		EnumInfos:         file_failure_proto_enumTypes,
+		MessageInfos:      file_failure_proto_msgTypes,
 	}.Build()
 	File_failure_proto = out.File
 	file_failure_proto_goTypes = nil

@@ -38,7 +38,7 @@ type Intent struct {
 	// Whether an attempt is under way. After a crash, its outcome is unknown.
 	InFlight bool `protobuf:"varint,5,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	// The last time that an attempt may have taken effect unseen.
-	DoubtTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=doubt_time,json=doubtTime,proto3" json:"doubt_time,omitempty"`
+	UnansweredTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=unanswered_time,json=unansweredTime,proto3" json:"unanswered_time,omitempty"`
 	// Set once EC2 has refused a repeat: from then on spotd only looks for it.
 	Refused       bool `protobuf:"varint,7,opt,name=refused,proto3" json:"refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -123,9 +123,9 @@ func (x *Intent) GetInFlight() bool {
 	return false
 }
 
-func (x *Intent) GetDoubtTime() *timestamppb.Timestamp {
+func (x *Intent) GetUnansweredTime() *timestamppb.Timestamp {
 	if x != nil {
-		return x.DoubtTime
+		return x.UnansweredTime
 	}
 	return nil
 }
@@ -170,7 +170,7 @@ type CreateTemplate struct {
 	Tags         map[string]string `protobuf:"bytes,4,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	InstanceTags map[string]string `protobuf:"bytes,5,rep,name=instance_tags,json=instanceTags,proto3" json:"instance_tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	VolumeTags   map[string]string `protobuf:"bytes,6,rep,name=volume_tags,json=volumeTags,proto3" json:"volume_tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// For spotd's books; not sent.
+	// Recorded with the result, and not sent.
 	BlueprintId   int32 `protobuf:"varint,7,opt,name=blueprint_id,json=blueprintId,proto3" json:"blueprint_id,omitempty"`
 	TagEpoch      int64 `protobuf:"varint,8,opt,name=tag_epoch,json=tagEpoch,proto3" json:"tag_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -279,7 +279,7 @@ type CreateFleet struct {
 	// alone resizes it. Of shape, only kind, capacity_unit, the validity and
 	// fleet.on_demand_strategy are sent.
 	Fallback bool `protobuf:"varint,6,opt,name=fallback,proto3" json:"fallback,omitempty"`
-	// For spotd's books; not sent.
+	// Recorded with the result, and not sent.
 	TagEpoch      int64 `protobuf:"varint,7,opt,name=tag_epoch,json=tagEpoch,proto3" json:"tag_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -375,7 +375,7 @@ type RequestInstances struct {
 	Blueprint *Blueprint `protobuf:"bytes,5,opt,name=blueprint,proto3" json:"blueprint,omitempty"`
 	// On the requests themselves, spotd's included.
 	Tags map[string]string `protobuf:"bytes,6,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// For spotd's books; not sent.
+	// Recorded with the result, and not sent.
 	TagEpoch      int64 `protobuf:"varint,7,opt,name=tag_epoch,json=tagEpoch,proto3" json:"tag_epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -578,15 +578,14 @@ var File_intent_proto protoreflect.FileDescriptor
 
 const file_intent_proto_rawDesc = "" +
 	"\n" +
-	"\fintent.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13spotd/v1/spec.proto\"\xcd\x02\n" +
+	"\fintent.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13spotd/v1/spec.proto\"\xd7\x02\n" +
 	"\x06Intent\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12<\n" +
 	"\btemplate\x18\x02 \x01(\v2\x1e.spotd.state.v1.CreateTemplateH\x00R\btemplate\x123\n" +
 	"\x05fleet\x18\x03 \x01(\v2\x1b.spotd.state.v1.CreateFleetH\x00R\x05fleet\x12@\n" +
 	"\tinstances\x18\x04 \x01(\v2 .spotd.state.v1.RequestInstancesH\x00R\tinstances\x12\x1b\n" +
-	"\tin_flight\x18\x05 \x01(\bR\binFlight\x129\n" +
-	"\n" +
-	"doubt_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tdoubtTime\x12\x18\n" +
+	"\tin_flight\x18\x05 \x01(\bR\binFlight\x12C\n" +
+	"\x0funanswered_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x0eunansweredTime\x12\x18\n" +
 	"\arefused\x18\a \x01(\bR\arefusedB\x06\n" +
 	"\x04call\"\xdd\x04\n" +
 	"\x0eCreateTemplate\x12\x1f\n" +
@@ -675,7 +674,7 @@ var file_intent_proto_depIdxs = []int32{
 	1,  // 0: spotd.state.v1.Intent.template:type_name -> spotd.state.v1.CreateTemplate
 	2,  // 1: spotd.state.v1.Intent.fleet:type_name -> spotd.state.v1.CreateFleet
 	3,  // 2: spotd.state.v1.Intent.instances:type_name -> spotd.state.v1.RequestInstances
-	11, // 3: spotd.state.v1.Intent.doubt_time:type_name -> google.protobuf.Timestamp
+	11, // 3: spotd.state.v1.Intent.unanswered_time:type_name -> google.protobuf.Timestamp
 	12, // 4: spotd.state.v1.CreateTemplate.blueprint:type_name -> spotd.state.v1.Blueprint
 	6,  // 5: spotd.state.v1.CreateTemplate.tags:type_name -> spotd.state.v1.CreateTemplate.TagsEntry
 	7,  // 6: spotd.state.v1.CreateTemplate.instance_tags:type_name -> spotd.state.v1.CreateTemplate.InstanceTagsEntry

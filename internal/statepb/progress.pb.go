@@ -23,137 +23,60 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type Cancellation int32
+type TargetSource int32
 
 const (
-	Cancellation_CANCELLATION_UNSPECIFIED Cancellation = 0
-	// Committed, and never revoked. The call is repeated until EC2 answers.
-	Cancellation_CANCELLATION_DECIDED      Cancellation = 1
-	Cancellation_CANCELLATION_ACKNOWLEDGED Cancellation = 2
+	TargetSource_TARGET_SOURCE_SPEC TargetSource = 0
+	// Someone changed the fleet in EC2, and on_drift lets that stand.
+	TargetSource_TARGET_SOURCE_OUTSIDE TargetSource = 1
 )
 
-// Enum value maps for Cancellation.
+// Enum value maps for TargetSource.
 var (
-	Cancellation_name = map[int32]string{
-		0: "CANCELLATION_UNSPECIFIED",
-		1: "CANCELLATION_DECIDED",
-		2: "CANCELLATION_ACKNOWLEDGED",
+	TargetSource_name = map[int32]string{
+		0: "TARGET_SOURCE_SPEC",
+		1: "TARGET_SOURCE_OUTSIDE",
 	}
-	Cancellation_value = map[string]int32{
-		"CANCELLATION_UNSPECIFIED":  0,
-		"CANCELLATION_DECIDED":      1,
-		"CANCELLATION_ACKNOWLEDGED": 2,
+	TargetSource_value = map[string]int32{
+		"TARGET_SOURCE_SPEC":    0,
+		"TARGET_SOURCE_OUTSIDE": 1,
 	}
 )
 
-func (x Cancellation) Enum() *Cancellation {
-	p := new(Cancellation)
+func (x TargetSource) Enum() *TargetSource {
+	p := new(TargetSource)
 	*p = x
 	return p
 }
 
-func (x Cancellation) String() string {
+func (x TargetSource) String() string {
 	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
 }
 
-func (Cancellation) Descriptor() protoreflect.EnumDescriptor {
+func (TargetSource) Descriptor() protoreflect.EnumDescriptor {
 	return file_progress_proto_enumTypes[0].Descriptor()
 }
 
-func (Cancellation) Type() protoreflect.EnumType {
+func (TargetSource) Type() protoreflect.EnumType {
 	return &file_progress_proto_enumTypes[0]
 }
 
-func (x Cancellation) Number() protoreflect.EnumNumber {
+func (x TargetSource) Number() protoreflect.EnumNumber {
 	return protoreflect.EnumNumber(x)
 }
 
-// Deprecated: Use Cancellation.Descriptor instead.
-func (Cancellation) EnumDescriptor() ([]byte, []int) {
+// Deprecated: Use TargetSource.Descriptor instead.
+func (TargetSource) EnumDescriptor() ([]byte, []int) {
 	return file_progress_proto_rawDescGZIP(), []int{0}
-}
-
-type Operation int32
-
-const (
-	Operation_OPERATION_UNSPECIFIED     Operation = 0
-	Operation_OPERATION_CREATE          Operation = 1
-	Operation_OPERATION_CREATE_FALLBACK Operation = 2
-	Operation_OPERATION_CREATE_TEMPLATE Operation = 3
-	Operation_OPERATION_RESIZE          Operation = 4
-	Operation_OPERATION_REPOOL          Operation = 5
-	Operation_OPERATION_CANCEL          Operation = 6
-	Operation_OPERATION_TERMINATE       Operation = 7
-	Operation_OPERATION_TAG             Operation = 8
-	Operation_OPERATION_CONFIGURE       Operation = 9
-	Operation_OPERATION_DEREGISTER      Operation = 10
-	Operation_OPERATION_DELETE_TEMPLATE Operation = 11
-)
-
-// Enum value maps for Operation.
-var (
-	Operation_name = map[int32]string{
-		0:  "OPERATION_UNSPECIFIED",
-		1:  "OPERATION_CREATE",
-		2:  "OPERATION_CREATE_FALLBACK",
-		3:  "OPERATION_CREATE_TEMPLATE",
-		4:  "OPERATION_RESIZE",
-		5:  "OPERATION_REPOOL",
-		6:  "OPERATION_CANCEL",
-		7:  "OPERATION_TERMINATE",
-		8:  "OPERATION_TAG",
-		9:  "OPERATION_CONFIGURE",
-		10: "OPERATION_DEREGISTER",
-		11: "OPERATION_DELETE_TEMPLATE",
-	}
-	Operation_value = map[string]int32{
-		"OPERATION_UNSPECIFIED":     0,
-		"OPERATION_CREATE":          1,
-		"OPERATION_CREATE_FALLBACK": 2,
-		"OPERATION_CREATE_TEMPLATE": 3,
-		"OPERATION_RESIZE":          4,
-		"OPERATION_REPOOL":          5,
-		"OPERATION_CANCEL":          6,
-		"OPERATION_TERMINATE":       7,
-		"OPERATION_TAG":             8,
-		"OPERATION_CONFIGURE":       9,
-		"OPERATION_DEREGISTER":      10,
-		"OPERATION_DELETE_TEMPLATE": 11,
-	}
-)
-
-func (x Operation) Enum() *Operation {
-	p := new(Operation)
-	*p = x
-	return p
-}
-
-func (x Operation) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (Operation) Descriptor() protoreflect.EnumDescriptor {
-	return file_progress_proto_enumTypes[1].Descriptor()
-}
-
-func (Operation) Type() protoreflect.EnumType {
-	return &file_progress_proto_enumTypes[1]
-}
-
-func (x Operation) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Use Operation.Descriptor instead.
-func (Operation) EnumDescriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{1}
 }
 
 // What spotd has done for a request and seen of it. Within it, Pool.blueprint
 // is the id of a KnownBlueprint.
 type Progress struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Status *v1.Status             `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What clients are shown. No decision depends on it.
+	Status *v1.Status `protobuf:"bytes,1,opt,name=status,proto3" json:"status,omitempty"`
+	Target *Target    `protobuf:"bytes,24,opt,name=target,proto3" json:"target,omitempty"`
 	// Oldest first.
 	Groups     []*Group          `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
 	Intents    []*Intent         `protobuf:"bytes,3,rep,name=intents,proto3" json:"intents,omitempty"`
@@ -166,22 +89,19 @@ type Progress struct {
 	VolumeTags *TagSet            `protobuf:"bytes,8,opt,name=volume_tags,json=volumeTags,proto3" json:"volume_tags,omitempty"`
 	Rollout    *Rollout           `protobuf:"bytes,9,opt,name=rollout,proto3" json:"rollout,omitempty"`
 	Fallback   *Fallback          `protobuf:"bytes,10,opt,name=fallback,proto3" json:"fallback,omitempty"`
-	Outside    *OutsideTarget     `protobuf:"bytes,11,opt,name=outside,proto3" json:"outside,omitempty"`
-	Setbacks   []*Setback         `protobuf:"bytes,12,rep,name=setbacks,proto3" json:"setbacks,omitempty"`
 	Breaker    *Breaker           `protobuf:"bytes,13,opt,name=breaker,proto3" json:"breaker,omitempty"`
-	Shunned    []*ShunnedPool     `protobuf:"bytes,14,rep,name=shunned,proto3" json:"shunned,omitempty"`
-	Drift      []*Finding         `protobuf:"bytes,15,rep,name=drift,proto3" json:"drift,omitempty"`
-	// The generation at which EC2 refused to change an EC2 Fleet's on-demand
-	// target; 0 if it never has.
-	OnDemandFixedGeneration int64 `protobuf:"varint,16,opt,name=on_demand_fixed_generation,json=onDemandFixedGeneration,proto3" json:"on_demand_fixed_generation,omitempty"`
-	// The capacity that a one-time request has launched in all.
-	LaunchedCapacity float64 `protobuf:"fixed64,17,opt,name=launched_capacity,json=launchedCapacity,proto3" json:"launched_capacity,omitempty"`
+	Cooldowns  []*PoolCooldown    `protobuf:"bytes,14,rep,name=cooldowns,proto3" json:"cooldowns,omitempty"`
+	Drift      []*Drift           `protobuf:"bytes,15,rep,name=drift,proto3" json:"drift,omitempty"`
+	Retries    []*Retry           `protobuf:"bytes,25,rep,name=retries,proto3" json:"retries,omitempty"`
+	OneTime    *OneTime           `protobuf:"bytes,28,opt,name=one_time,json=oneTime,proto3" json:"one_time,omitempty"`
+	Claim      *Claim             `protobuf:"bytes,29,opt,name=claim,proto3" json:"claim,omitempty"`
 	// When spotd last wrote to EC2. Reads may lag behind that for a while.
-	WriteTime *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=write_time,json=writeTime,proto3" json:"write_time,omitempty"`
-	// Counts reads that failed in a row.
-	FailedReads      *Doubt        `protobuf:"bytes,19,opt,name=failed_reads,json=failedReads,proto3" json:"failed_reads,omitempty"`
-	Unreachable      *v1.Condition `protobuf:"bytes,20,opt,name=unreachable,proto3" json:"unreachable,omitempty"`
-	ChecksUnreadable *v1.Condition `protobuf:"bytes,21,opt,name=checks_unreadable,json=checksUnreadable,proto3" json:"checks_unreadable,omitempty"`
+	WriteTime   *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=write_time,json=writeTime,proto3" json:"write_time,omitempty"`
+	FailedReads *Confirmation          `protobuf:"bytes,19,opt,name=failed_reads,json=failedReads,proto3" json:"failed_reads,omitempty"`
+	// Why EC2 cannot be read. Its time is that of the last read that worked.
+	ReadFailure *Failure `protobuf:"bytes,26,opt,name=read_failure,json=readFailure,proto3" json:"read_failure,omitempty"`
+	// Why status checks or target health cannot be read.
+	ChecksFailure *Failure `protobuf:"bytes,27,opt,name=checks_failure,json=checksFailure,proto3" json:"checks_failure,omitempty"`
 	// How many client tokens have been made.
 	Tokens int64 `protobuf:"varint,22,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// The last restore that has been allowed for.
@@ -223,6 +143,13 @@ func (*Progress) Descriptor() ([]byte, []int) {
 func (x *Progress) GetStatus() *v1.Status {
 	if x != nil {
 		return x.Status
+	}
+	return nil
+}
+
+func (x *Progress) GetTarget() *Target {
+	if x != nil {
+		return x.Target
 	}
 	return nil
 }
@@ -290,20 +217,6 @@ func (x *Progress) GetFallback() *Fallback {
 	return nil
 }
 
-func (x *Progress) GetOutside() *OutsideTarget {
-	if x != nil {
-		return x.Outside
-	}
-	return nil
-}
-
-func (x *Progress) GetSetbacks() []*Setback {
-	if x != nil {
-		return x.Setbacks
-	}
-	return nil
-}
-
 func (x *Progress) GetBreaker() *Breaker {
 	if x != nil {
 		return x.Breaker
@@ -311,32 +224,39 @@ func (x *Progress) GetBreaker() *Breaker {
 	return nil
 }
 
-func (x *Progress) GetShunned() []*ShunnedPool {
+func (x *Progress) GetCooldowns() []*PoolCooldown {
 	if x != nil {
-		return x.Shunned
+		return x.Cooldowns
 	}
 	return nil
 }
 
-func (x *Progress) GetDrift() []*Finding {
+func (x *Progress) GetDrift() []*Drift {
 	if x != nil {
 		return x.Drift
 	}
 	return nil
 }
 
-func (x *Progress) GetOnDemandFixedGeneration() int64 {
+func (x *Progress) GetRetries() []*Retry {
 	if x != nil {
-		return x.OnDemandFixedGeneration
+		return x.Retries
 	}
-	return 0
+	return nil
 }
 
-func (x *Progress) GetLaunchedCapacity() float64 {
+func (x *Progress) GetOneTime() *OneTime {
 	if x != nil {
-		return x.LaunchedCapacity
+		return x.OneTime
 	}
-	return 0
+	return nil
+}
+
+func (x *Progress) GetClaim() *Claim {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
 }
 
 func (x *Progress) GetWriteTime() *timestamppb.Timestamp {
@@ -346,23 +266,23 @@ func (x *Progress) GetWriteTime() *timestamppb.Timestamp {
 	return nil
 }
 
-func (x *Progress) GetFailedReads() *Doubt {
+func (x *Progress) GetFailedReads() *Confirmation {
 	if x != nil {
 		return x.FailedReads
 	}
 	return nil
 }
 
-func (x *Progress) GetUnreachable() *v1.Condition {
+func (x *Progress) GetReadFailure() *Failure {
 	if x != nil {
-		return x.Unreachable
+		return x.ReadFailure
 	}
 	return nil
 }
 
-func (x *Progress) GetChecksUnreadable() *v1.Condition {
+func (x *Progress) GetChecksFailure() *Failure {
 	if x != nil {
-		return x.ChecksUnreadable
+		return x.ChecksFailure
 	}
 	return nil
 }
@@ -381,29 +301,34 @@ func (x *Progress) GetRestoreTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// Counts reads in a row that say the same surprising thing.
-type Doubt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reads         int32                  `protobuf:"varint,1,opt,name=reads,proto3" json:"reads,omitempty"`
-	Since         *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+// The capacity that a request aims at, and who set it.
+type Target struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Value  *Targets               `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	Source TargetSource           `protobuf:"varint,2,opt,name=source,proto3,enum=spotd.state.v1.TargetSource" json:"source,omitempty"`
+	// When an outside target was noticed.
+	Time *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	// The last capacity_generation that has been sent to EC2. Until a user's
+	// capacity has been, it overrules whatever others set.
+	SentGeneration int64 `protobuf:"varint,4,opt,name=sent_generation,json=sentGeneration,proto3" json:"sent_generation,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
-func (x *Doubt) Reset() {
-	*x = Doubt{}
+func (x *Target) Reset() {
+	*x = Target{}
 	mi := &file_progress_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Doubt) String() string {
+func (x *Target) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Doubt) ProtoMessage() {}
+func (*Target) ProtoMessage() {}
 
-func (x *Doubt) ProtoReflect() protoreflect.Message {
+func (x *Target) ProtoReflect() protoreflect.Message {
 	mi := &file_progress_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -415,489 +340,37 @@ func (x *Doubt) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Doubt.ProtoReflect.Descriptor instead.
-func (*Doubt) Descriptor() ([]byte, []int) {
+// Deprecated: Use Target.ProtoReflect.Descriptor instead.
+func (*Target) Descriptor() ([]byte, []int) {
 	return file_progress_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Doubt) GetReads() int32 {
+func (x *Target) GetValue() *Targets {
 	if x != nil {
-		return x.Reads
+		return x.Value
+	}
+	return nil
+}
+
+func (x *Target) GetSource() TargetSource {
+	if x != nil {
+		return x.Source
+	}
+	return TargetSource_TARGET_SOURCE_SPEC
+}
+
+func (x *Target) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Target) GetSentGeneration() int64 {
+	if x != nil {
+		return x.SentGeneration
 	}
 	return 0
-}
-
-func (x *Doubt) GetSince() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Since
-	}
-	return nil
-}
-
-// A fleet or a Spot Instance request.
-type Group struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Public *v1.Group              `protobuf:"bytes,1,opt,name=public,proto3" json:"public,omitempty"`
-	Shape  *v1.Spec               `protobuf:"bytes,2,opt,name=shape,proto3" json:"shape,omitempty"`
-	// When it was created or adopted.
-	CreateTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// The last revision under which it was up to date.
-	Revision int64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
-	// What EC2 is known to have. A Spot Instance request has one pool.
-	Config *Config `protobuf:"bytes,5,opt,name=config,proto3" json:"config,omitempty"`
-	// The create or modify that EC2 has not yet been seen to have carried out.
-	Change *Change `protobuf:"bytes,6,opt,name=change,proto3" json:"change,omitempty"`
-	// Set if EC2 may have something other than config, so that it must be sent
-	// again even if nothing seems to differ.
-	Unsure *Unsure `protobuf:"bytes,7,opt,name=unsure,proto3" json:"unsure,omitempty"`
-	// When EC2 was last seen to have carried out a lower target, and other pools.
-	LoweredTime  *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=lowered_time,json=loweredTime,proto3" json:"lowered_time,omitempty"`
-	RepooledTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=repooled_time,json=repooledTime,proto3" json:"repooled_time,omitempty"`
-	// Whether EC2 has ever listed it, and whether it ever had an instance.
-	Seen         bool         `protobuf:"varint,10,opt,name=seen,proto3" json:"seen,omitempty"`
-	Launched     bool         `protobuf:"varint,11,opt,name=launched,proto3" json:"launched,omitempty"`
-	Cancellation Cancellation `protobuf:"varint,12,opt,name=cancellation,proto3,enum=spotd.state.v1.Cancellation" json:"cancellation,omitempty"`
-	// When it was first seen to launch nothing more.
-	EndTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
-	// Whether it has ended and every instance that it launched is known.
-	Closed bool `protobuf:"varint,14,opt,name=closed,proto3" json:"closed,omitempty"`
-	// If others cancelled it, the generation at which spotd noticed.
-	LostGeneration int64 `protobuf:"varint,15,opt,name=lost_generation,json=lostGeneration,proto3" json:"lost_generation,omitempty"`
-	// Whether EC2 gave up on it by itself.
-	Failed bool `protobuf:"varint,16,opt,name=failed,proto3" json:"failed,omitempty"`
-	// Counts reads that do not list it, or that leave its end unexplained.
-	Doubt   *Doubt        `protobuf:"bytes,17,opt,name=doubt,proto3" json:"doubt,omitempty"`
-	Trouble *v1.Condition `protobuf:"bytes,18,opt,name=trouble,proto3" json:"trouble,omitempty"`
-	Tagging *Tagging      `protobuf:"bytes,19,opt,name=tagging,proto3" json:"tagging,omitempty"`
-	// An adopted fleet's pools as EC2 spelt them, until spotd sends its own.
-	AdoptedOverrides []*Override `protobuf:"bytes,20,rep,name=adopted_overrides,json=adoptedOverrides,proto3" json:"adopted_overrides,omitempty"`
-	// Whether it has launch specifications, which cannot be changed.
-	Inline  bool `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
-	Adopted bool `protobuf:"varint,22,opt,name=adopted,proto3" json:"adopted,omitempty"`
-	// Whether an instance of it has died at boot since one last became ready.
-	Failing bool `protobuf:"varint,23,opt,name=failing,proto3" json:"failing,omitempty"`
-	// Whether it is taken to have ended only because EC2 has long not listed it.
-	Purged bool `protobuf:"varint,24,opt,name=purged,proto3" json:"purged,omitempty"`
-	// When EC2 last answered a cancel.
-	CancelTime    *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=cancel_time,json=cancelTime,proto3" json:"cancel_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Group) Reset() {
-	*x = Group{}
-	mi := &file_progress_proto_msgTypes[2]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Group) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Group) ProtoMessage() {}
-
-func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[2]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Group.ProtoReflect.Descriptor instead.
-func (*Group) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{2}
-}
-
-func (x *Group) GetPublic() *v1.Group {
-	if x != nil {
-		return x.Public
-	}
-	return nil
-}
-
-func (x *Group) GetShape() *v1.Spec {
-	if x != nil {
-		return x.Shape
-	}
-	return nil
-}
-
-func (x *Group) GetCreateTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.CreateTime
-	}
-	return nil
-}
-
-func (x *Group) GetRevision() int64 {
-	if x != nil {
-		return x.Revision
-	}
-	return 0
-}
-
-func (x *Group) GetConfig() *Config {
-	if x != nil {
-		return x.Config
-	}
-	return nil
-}
-
-func (x *Group) GetChange() *Change {
-	if x != nil {
-		return x.Change
-	}
-	return nil
-}
-
-func (x *Group) GetUnsure() *Unsure {
-	if x != nil {
-		return x.Unsure
-	}
-	return nil
-}
-
-func (x *Group) GetLoweredTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.LoweredTime
-	}
-	return nil
-}
-
-func (x *Group) GetRepooledTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.RepooledTime
-	}
-	return nil
-}
-
-func (x *Group) GetSeen() bool {
-	if x != nil {
-		return x.Seen
-	}
-	return false
-}
-
-func (x *Group) GetLaunched() bool {
-	if x != nil {
-		return x.Launched
-	}
-	return false
-}
-
-func (x *Group) GetCancellation() Cancellation {
-	if x != nil {
-		return x.Cancellation
-	}
-	return Cancellation_CANCELLATION_UNSPECIFIED
-}
-
-func (x *Group) GetEndTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.EndTime
-	}
-	return nil
-}
-
-func (x *Group) GetClosed() bool {
-	if x != nil {
-		return x.Closed
-	}
-	return false
-}
-
-func (x *Group) GetLostGeneration() int64 {
-	if x != nil {
-		return x.LostGeneration
-	}
-	return 0
-}
-
-func (x *Group) GetFailed() bool {
-	if x != nil {
-		return x.Failed
-	}
-	return false
-}
-
-func (x *Group) GetDoubt() *Doubt {
-	if x != nil {
-		return x.Doubt
-	}
-	return nil
-}
-
-func (x *Group) GetTrouble() *v1.Condition {
-	if x != nil {
-		return x.Trouble
-	}
-	return nil
-}
-
-func (x *Group) GetTagging() *Tagging {
-	if x != nil {
-		return x.Tagging
-	}
-	return nil
-}
-
-func (x *Group) GetAdoptedOverrides() []*Override {
-	if x != nil {
-		return x.AdoptedOverrides
-	}
-	return nil
-}
-
-func (x *Group) GetInline() bool {
-	if x != nil {
-		return x.Inline
-	}
-	return false
-}
-
-func (x *Group) GetAdopted() bool {
-	if x != nil {
-		return x.Adopted
-	}
-	return false
-}
-
-func (x *Group) GetFailing() bool {
-	if x != nil {
-		return x.Failing
-	}
-	return false
-}
-
-func (x *Group) GetPurged() bool {
-	if x != nil {
-		return x.Purged
-	}
-	return false
-}
-
-func (x *Group) GetCancelTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.CancelTime
-	}
-	return nil
-}
-
-type Config struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Targets *Targets               `protobuf:"bytes,1,opt,name=targets,proto3" json:"targets,omitempty"`
-	// Without templates, for a Spot Instance request or an adopted fleet.
-	Overrides     []*Override `protobuf:"bytes,2,rep,name=overrides,proto3" json:"overrides,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Config) Reset() {
-	*x = Config{}
-	mi := &file_progress_proto_msgTypes[3]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Config) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Config) ProtoMessage() {}
-
-func (x *Config) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[3]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Config.ProtoReflect.Descriptor instead.
-func (*Config) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *Config) GetTargets() *Targets {
-	if x != nil {
-		return x.Targets
-	}
-	return nil
-}
-
-func (x *Config) GetOverrides() []*Override {
-	if x != nil {
-		return x.Overrides
-	}
-	return nil
-}
-
-type Change struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Config *Config                `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
-	// Whether the call carried the overrides.
-	Pools bool `protobuf:"varint,2,opt,name=pools,proto3" json:"pools,omitempty"`
-	// When EC2 accepted the call; unset while it is under way.
-	AcceptTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=accept_time,json=acceptTime,proto3" json:"accept_time,omitempty"`
-	Creation   bool                   `protobuf:"varint,4,opt,name=creation,proto3" json:"creation,omitempty"`
-	// Whether the call carried the total target.
-	Total bool `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
-	// Whether a lower target is only to stop launches, and is to end nothing.
-	Holding       bool `protobuf:"varint,6,opt,name=holding,proto3" json:"holding,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Change) Reset() {
-	*x = Change{}
-	mi := &file_progress_proto_msgTypes[4]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Change) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Change) ProtoMessage() {}
-
-func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[4]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Change.ProtoReflect.Descriptor instead.
-func (*Change) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{4}
-}
-
-func (x *Change) GetConfig() *Config {
-	if x != nil {
-		return x.Config
-	}
-	return nil
-}
-
-func (x *Change) GetPools() bool {
-	if x != nil {
-		return x.Pools
-	}
-	return false
-}
-
-func (x *Change) GetAcceptTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.AcceptTime
-	}
-	return nil
-}
-
-func (x *Change) GetCreation() bool {
-	if x != nil {
-		return x.Creation
-	}
-	return false
-}
-
-func (x *Change) GetTotal() bool {
-	if x != nil {
-		return x.Total
-	}
-	return false
-}
-
-func (x *Change) GetHolding() bool {
-	if x != nil {
-		return x.Holding
-	}
-	return false
-}
-
-// What must be sent again.
-type Unsure struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Total    bool                   `protobuf:"varint,4,opt,name=total,proto3" json:"total,omitempty"`
-	OnDemand bool                   `protobuf:"varint,1,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
-	Pools    bool                   `protobuf:"varint,2,opt,name=pools,proto3" json:"pools,omitempty"`
-	// The highest targets that EC2 may have.
-	Highest       *Targets `protobuf:"bytes,3,opt,name=highest,proto3" json:"highest,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Unsure) Reset() {
-	*x = Unsure{}
-	mi := &file_progress_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Unsure) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Unsure) ProtoMessage() {}
-
-func (x *Unsure) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Unsure.ProtoReflect.Descriptor instead.
-func (*Unsure) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *Unsure) GetTotal() bool {
-	if x != nil {
-		return x.Total
-	}
-	return false
-}
-
-func (x *Unsure) GetOnDemand() bool {
-	if x != nil {
-		return x.OnDemand
-	}
-	return false
-}
-
-func (x *Unsure) GetPools() bool {
-	if x != nil {
-		return x.Pools
-	}
-	return false
-}
-
-func (x *Unsure) GetHighest() *Targets {
-	if x != nil {
-		return x.Highest
-	}
-	return nil
 }
 
 type KnownBlueprint struct {
@@ -913,7 +386,7 @@ type KnownBlueprint struct {
 
 func (x *KnownBlueprint) Reset() {
 	*x = KnownBlueprint{}
-	mi := &file_progress_proto_msgTypes[6]
+	mi := &file_progress_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +398,7 @@ func (x *KnownBlueprint) String() string {
 func (*KnownBlueprint) ProtoMessage() {}
 
 func (x *KnownBlueprint) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[6]
+	mi := &file_progress_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +411,7 @@ func (x *KnownBlueprint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KnownBlueprint.ProtoReflect.Descriptor instead.
 func (*KnownBlueprint) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{6}
+	return file_progress_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *KnownBlueprint) GetId() int32 {
@@ -974,7 +447,7 @@ type TemplateVersion struct {
 
 func (x *TemplateVersion) Reset() {
 	*x = TemplateVersion{}
-	mi := &file_progress_proto_msgTypes[7]
+	mi := &file_progress_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +459,7 @@ func (x *TemplateVersion) String() string {
 func (*TemplateVersion) ProtoMessage() {}
 
 func (x *TemplateVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[7]
+	mi := &file_progress_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +472,7 @@ func (x *TemplateVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateVersion.ProtoReflect.Descriptor instead.
 func (*TemplateVersion) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{7}
+	return file_progress_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TemplateVersion) GetVersion() int64 {
@@ -1038,7 +511,7 @@ type TagSet struct {
 
 func (x *TagSet) Reset() {
 	*x = TagSet{}
-	mi := &file_progress_proto_msgTypes[8]
+	mi := &file_progress_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +523,7 @@ func (x *TagSet) String() string {
 func (*TagSet) ProtoMessage() {}
 
 func (x *TagSet) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[8]
+	mi := &file_progress_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +536,7 @@ func (x *TagSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagSet.ProtoReflect.Descriptor instead.
 func (*TagSet) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{8}
+	return file_progress_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TagSet) GetTags() map[string]string {
@@ -1087,64 +560,9 @@ func (x *TagSet) GetDropped() map[string]int64 {
 	return nil
 }
 
-// How far one resource's tags have come.
-type Tagging struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// It has no key that was dropped at this epoch or before.
-	Epoch int64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// Whether it lacks tags whatever its epoch.
-	Lacking       bool `protobuf:"varint,2,opt,name=lacking,proto3" json:"lacking,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Tagging) Reset() {
-	*x = Tagging{}
-	mi := &file_progress_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Tagging) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Tagging) ProtoMessage() {}
-
-func (x *Tagging) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Tagging.ProtoReflect.Descriptor instead.
-func (*Tagging) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{9}
-}
-
-func (x *Tagging) GetEpoch() int64 {
-	if x != nil {
-		return x.Epoch
-	}
-	return 0
-}
-
-func (x *Tagging) GetLacking() bool {
-	if x != nil {
-		return x.Lacking
-	}
-	return false
-}
-
 type Rollout struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The last revision that was seen to work; 0 if none.
+	// The last revision that had a ready instance and was rolled out; 0 if none.
 	Good int64 `protobuf:"varint,1,opt,name=good,proto3" json:"good,omitempty"`
 	// The last revision whose start was announced.
 	Started int64 `protobuf:"varint,2,opt,name=started,proto3" json:"started,omitempty"`
@@ -1153,14 +571,14 @@ type Rollout struct {
 	// When spotd last came back from being unable to see or act for long.
 	ReturnTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=return_time,json=returnTime,proto3" json:"return_time,omitempty"`
 	// Why EC2 has been giving up on the groups of the revision on trial.
-	Refusal       *v1.Condition `protobuf:"bytes,5,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal       *Failure `protobuf:"bytes,6,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_progress_proto_msgTypes[10]
+	mi := &file_progress_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +590,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[10]
+	mi := &file_progress_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +603,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{10}
+	return file_progress_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Rollout) GetGood() int64 {
@@ -1216,7 +634,7 @@ func (x *Rollout) GetReturnTime() *timestamppb.Timestamp {
 	return nil
 }
 
-func (x *Rollout) GetRefusal() *v1.Condition {
+func (x *Rollout) GetRefusal() *Failure {
 	if x != nil {
 		return x.Refusal
 	}
@@ -1227,7 +645,7 @@ type Fallback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The on-demand capacity that is wanted.
 	Capacity int32 `protobuf:"varint,1,opt,name=capacity,proto3" json:"capacity,omitempty"`
-	// Since when Spot has been shorter than capacity makes up for.
+	// Since when Spot has been short.
 	ShortSince    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=short_since,json=shortSince,proto3" json:"short_since,omitempty"`
 	StartTime     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1236,7 +654,7 @@ type Fallback struct {
 
 func (x *Fallback) Reset() {
 	*x = Fallback{}
-	mi := &file_progress_proto_msgTypes[11]
+	mi := &file_progress_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +666,7 @@ func (x *Fallback) String() string {
 func (*Fallback) ProtoMessage() {}
 
 func (x *Fallback) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[11]
+	mi := &file_progress_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +679,7 @@ func (x *Fallback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fallback.ProtoReflect.Descriptor instead.
 func (*Fallback) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{11}
+	return file_progress_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Fallback) GetCapacity() int32 {
@@ -1285,155 +703,6 @@ func (x *Fallback) GetStartTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// A fleet's target as others have set it.
-type OutsideTarget struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Targets *Targets               `protobuf:"bytes,1,opt,name=targets,proto3" json:"targets,omitempty"`
-	// The generation at which spotd noticed.
-	Generation    int64                  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *OutsideTarget) Reset() {
-	*x = OutsideTarget{}
-	mi := &file_progress_proto_msgTypes[12]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *OutsideTarget) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*OutsideTarget) ProtoMessage() {}
-
-func (x *OutsideTarget) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[12]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use OutsideTarget.ProtoReflect.Descriptor instead.
-func (*OutsideTarget) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{12}
-}
-
-func (x *OutsideTarget) GetTargets() *Targets {
-	if x != nil {
-		return x.Targets
-	}
-	return nil
-}
-
-func (x *OutsideTarget) GetGeneration() int64 {
-	if x != nil {
-		return x.Generation
-	}
-	return 0
-}
-
-func (x *OutsideTarget) GetTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Time
-	}
-	return nil
-}
-
-// A sort of call that EC2 has failed, and when to try it again.
-type Setback struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Operation Operation              `protobuf:"varint,1,opt,name=operation,proto3,enum=spotd.state.v1.Operation" json:"operation,omitempty"`
-	// The group that it concerns, where others could go on.
-	Subject   string                 `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
-	Condition *v1.Condition          `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
-	Attempts  int32                  `protobuf:"varint,4,opt,name=attempts,proto3" json:"attempts,omitempty"`
-	RetryTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
-	// A later generation tries again at once.
-	Generation    int64 `protobuf:"varint,6,opt,name=generation,proto3" json:"generation,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Setback) Reset() {
-	*x = Setback{}
-	mi := &file_progress_proto_msgTypes[13]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Setback) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Setback) ProtoMessage() {}
-
-func (x *Setback) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[13]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Setback.ProtoReflect.Descriptor instead.
-func (*Setback) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{13}
-}
-
-func (x *Setback) GetOperation() Operation {
-	if x != nil {
-		return x.Operation
-	}
-	return Operation_OPERATION_UNSPECIFIED
-}
-
-func (x *Setback) GetSubject() string {
-	if x != nil {
-		return x.Subject
-	}
-	return ""
-}
-
-func (x *Setback) GetCondition() *v1.Condition {
-	if x != nil {
-		return x.Condition
-	}
-	return nil
-}
-
-func (x *Setback) GetAttempts() int32 {
-	if x != nil {
-		return x.Attempts
-	}
-	return 0
-}
-
-func (x *Setback) GetRetryTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.RetryTime
-	}
-	return nil
-}
-
-func (x *Setback) GetGeneration() int64 {
-	if x != nil {
-		return x.Generation
-	}
-	return 0
-}
-
 // Stops a loop of instances that launch and die.
 type Breaker struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1443,17 +712,17 @@ type Breaker struct {
 	// Nothing is launched until then.
 	OpenUntil *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=open_until,json=openUntil,proto3" json:"open_until,omitempty"`
 	DeathTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=death_time,json=deathTime,proto3" json:"death_time,omitempty"`
-	// Unset once an instance has become ready since the last death.
-	Condition *v1.Condition `protobuf:"bytes,5,opt,name=condition,proto3" json:"condition,omitempty"`
-	// A later edit starts afresh.
-	Generation    int64 `protobuf:"varint,6,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The request's generation at the first death.
+	Generation int64 `protobuf:"varint,6,opt,name=generation,proto3" json:"generation,omitempty"`
+	// EC2's reason for the last death. Unset once an instance has become ready since.
+	Failure       *Failure `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Breaker) Reset() {
 	*x = Breaker{}
-	mi := &file_progress_proto_msgTypes[14]
+	mi := &file_progress_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1465,7 +734,7 @@ func (x *Breaker) String() string {
 func (*Breaker) ProtoMessage() {}
 
 func (x *Breaker) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[14]
+	mi := &file_progress_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1478,7 +747,7 @@ func (x *Breaker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Breaker.ProtoReflect.Descriptor instead.
 func (*Breaker) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{14}
+	return file_progress_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Breaker) GetScore() int32 {
@@ -1509,13 +778,6 @@ func (x *Breaker) GetDeathTime() *timestamppb.Timestamp {
 	return nil
 }
 
-func (x *Breaker) GetCondition() *v1.Condition {
-	if x != nil {
-		return x.Condition
-	}
-	return nil
-}
-
 func (x *Breaker) GetGeneration() int64 {
 	if x != nil {
 		return x.Generation
@@ -1523,8 +785,15 @@ func (x *Breaker) GetGeneration() int64 {
 	return 0
 }
 
-// A pool in which a Spot Instance request was held.
-type ShunnedPool struct {
+func (x *Breaker) GetFailure() *Failure {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
+}
+
+// An allowed pool in which nothing new is launched for a while, if others remain.
+type PoolCooldown struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pool          *Pool                  `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
 	Until         *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
@@ -1532,21 +801,21 @@ type ShunnedPool struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ShunnedPool) Reset() {
-	*x = ShunnedPool{}
-	mi := &file_progress_proto_msgTypes[15]
+func (x *PoolCooldown) Reset() {
+	*x = PoolCooldown{}
+	mi := &file_progress_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ShunnedPool) String() string {
+func (x *PoolCooldown) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ShunnedPool) ProtoMessage() {}
+func (*PoolCooldown) ProtoMessage() {}
 
-func (x *ShunnedPool) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[15]
+func (x *PoolCooldown) ProtoReflect() protoreflect.Message {
+	mi := &file_progress_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,19 +826,19 @@ func (x *ShunnedPool) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ShunnedPool.ProtoReflect.Descriptor instead.
-func (*ShunnedPool) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{15}
+// Deprecated: Use PoolCooldown.ProtoReflect.Descriptor instead.
+func (*PoolCooldown) Descriptor() ([]byte, []int) {
+	return file_progress_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *ShunnedPool) GetPool() *Pool {
+func (x *PoolCooldown) GetPool() *Pool {
 	if x != nil {
 		return x.Pool
 	}
 	return nil
 }
 
-func (x *ShunnedPool) GetUntil() *timestamppb.Timestamp {
+func (x *PoolCooldown) GetUntil() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Until
 	}
@@ -1577,31 +846,31 @@ func (x *ShunnedPool) GetUntil() *timestamppb.Timestamp {
 }
 
 // One way in which EC2 differs from what spotd applied.
-type Finding struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Doubt *Doubt                 `protobuf:"bytes,2,opt,name=doubt,proto3" json:"doubt,omitempty"`
-	// Set once it is believed.
+type Drift struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Key          string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Confirmation *Confirmation          `protobuf:"bytes,2,opt,name=confirmation,proto3" json:"confirmation,omitempty"`
+	// Set once it is confirmed.
 	Condition     *v1.Condition `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Finding) Reset() {
-	*x = Finding{}
-	mi := &file_progress_proto_msgTypes[16]
+func (x *Drift) Reset() {
+	*x = Drift{}
+	mi := &file_progress_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Finding) String() string {
+func (x *Drift) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Finding) ProtoMessage() {}
+func (*Drift) ProtoMessage() {}
 
-func (x *Finding) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[16]
+func (x *Drift) ProtoReflect() protoreflect.Message {
+	mi := &file_progress_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1612,96 +881,61 @@ func (x *Finding) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
-func (*Finding) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{16}
+// Deprecated: Use Drift.ProtoReflect.Descriptor instead.
+func (*Drift) Descriptor() ([]byte, []int) {
+	return file_progress_proto_rawDescGZIP(), []int{9}
 }
 
-func (x *Finding) GetKey() string {
+func (x *Drift) GetKey() string {
 	if x != nil {
 		return x.Key
 	}
 	return ""
 }
 
-func (x *Finding) GetDoubt() *Doubt {
+func (x *Drift) GetConfirmation() *Confirmation {
 	if x != nil {
-		return x.Doubt
+		return x.Confirmation
 	}
 	return nil
 }
 
-func (x *Finding) GetCondition() *v1.Condition {
+func (x *Drift) GetCondition() *v1.Condition {
 	if x != nil {
 		return x.Condition
 	}
 	return nil
 }
 
-// An instance that a request owns. It is kept for a while after it ends, so
-// that a stale read cannot bring it back.
-type Member struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Instance *v1.Instance           `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
-	// 0 while EC2 has not said what it was launched from.
-	Blueprint int32 `protobuf:"varint,2,opt,name=blueprint,proto3" json:"blueprint,omitempty"`
-	// Whether it was in none of its fleet's pools when first seen.
-	Unpooled bool `protobuf:"varint,3,opt,name=unpooled,proto3" json:"unpooled,omitempty"`
-	// Whether others had it launched from something else, or changed it.
-	Foreign bool `protobuf:"varint,4,opt,name=foreign,proto3" json:"foreign,omitempty"`
-	// Whether its settings have been seen to match its blueprint.
-	Conformed bool `protobuf:"varint,5,opt,name=conformed,proto3" json:"conformed,omitempty"`
-	// When it was first seen, or seen to start again.
-	Since *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
-	// Counts reads that do not list it, or that show it in an earlier state.
-	Doubt   *Doubt `protobuf:"bytes,7,opt,name=doubt,proto3" json:"doubt,omitempty"`
-	Missing bool   `protobuf:"varint,8,opt,name=missing,proto3" json:"missing,omitempty"`
-	// Whether it has met rollout.ready since it last started.
-	Checked bool `protobuf:"varint,9,opt,name=checked,proto3" json:"checked,omitempty"`
-	// When it had also been given everything that is applied after launch.
-	HealthyTime   *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=healthy_time,json=healthyTime,proto3" json:"healthy_time,omitempty"`
-	AtRisk        bool                   `protobuf:"varint,11,opt,name=at_risk,json=atRisk,proto3" json:"at_risk,omitempty"`
-	StoppedByUser bool                   `protobuf:"varint,12,opt,name=stopped_by_user,json=stoppedByUser,proto3" json:"stopped_by_user,omitempty"`
-	Tagging       *Tagging               `protobuf:"bytes,13,opt,name=tagging,proto3" json:"tagging,omitempty"`
-	Volumes       []string               `protobuf:"bytes,14,rep,name=volumes,proto3" json:"volumes,omitempty"`
-	VolumeTagging *Tagging               `protobuf:"bytes,15,opt,name=volume_tagging,json=volumeTagging,proto3" json:"volume_tagging,omitempty"`
-	// Whether its root volume has yet to show.
-	VolumesDue bool `protobuf:"varint,16,opt,name=volumes_due,json=volumesDue,proto3" json:"volumes_due,omitempty"`
-	// What spotd has set, or found already so.
-	SourceDestCheck *bool `protobuf:"varint,17,opt,name=source_dest_check,json=sourceDestCheck,proto3,oneof" json:"source_dest_check,omitempty"`
-	CpuCreditsSet   bool  `protobuf:"varint,18,opt,name=cpu_credits_set,json=cpuCreditsSet,proto3" json:"cpu_credits_set,omitempty"`
-	// Whether it is, or may be, in its target groups.
-	Registered     bool                   `protobuf:"varint,19,opt,name=registered,proto3" json:"registered,omitempty"`
-	DrainTime      *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=drain_time,json=drainTime,proto3" json:"drain_time,omitempty"`
-	DrainConfirmed bool                   `protobuf:"varint,21,opt,name=drain_confirmed,json=drainConfirmed,proto3" json:"drain_confirmed,omitempty"`
-	Deregistered   bool                   `protobuf:"varint,22,opt,name=deregistered,proto3" json:"deregistered,omitempty"`
-	// Set when spotd commits to ending it, and never revoked.
-	Ending bool `protobuf:"varint,23,opt,name=ending,proto3" json:"ending,omitempty"`
-	// When EC2 last accepted the call to end it.
-	TerminateTime *timestamppb.Timestamp `protobuf:"bytes,24,opt,name=terminate_time,json=terminateTime,proto3" json:"terminate_time,omitempty"`
-	// When it was first seen to have ended.
-	EndTime *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
-	// Whether it has been missing for long enough not to count as running.
-	Vanished      bool `protobuf:"varint,26,opt,name=vanished,proto3" json:"vanished,omitempty"`
+// What has become of the launches of a one-time request.
+type OneTime struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	LaunchedCapacity float64                `protobuf:"fixed64,1,opt,name=launched_capacity,json=launchedCapacity,proto3" json:"launched_capacity,omitempty"`
+	// How many instances EC2 reclaimed.
+	Interrupted int32 `protobuf:"varint,2,opt,name=interrupted,proto3" json:"interrupted,omitempty"`
+	// Whether any instance ended unseen, so that nobody knows how.
+	Unknown bool `protobuf:"varint,3,opt,name=unknown,proto3" json:"unknown,omitempty"`
+	// Counts the reads in which a fleet has launched more than any read has shown.
+	Unseen        *Confirmation `protobuf:"bytes,4,opt,name=unseen,proto3" json:"unseen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Member) Reset() {
-	*x = Member{}
-	mi := &file_progress_proto_msgTypes[17]
+func (x *OneTime) Reset() {
+	*x = OneTime{}
+	mi := &file_progress_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Member) String() string {
+func (x *OneTime) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Member) ProtoMessage() {}
+func (*OneTime) ProtoMessage() {}
 
-func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[17]
+func (x *OneTime) ProtoReflect() protoreflect.Message {
+	mi := &file_progress_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,200 +946,103 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Member.ProtoReflect.Descriptor instead.
-func (*Member) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{17}
+// Deprecated: Use OneTime.ProtoReflect.Descriptor instead.
+func (*OneTime) Descriptor() ([]byte, []int) {
+	return file_progress_proto_rawDescGZIP(), []int{10}
 }
 
-func (x *Member) GetInstance() *v1.Instance {
+func (x *OneTime) GetLaunchedCapacity() float64 {
 	if x != nil {
-		return x.Instance
-	}
-	return nil
-}
-
-func (x *Member) GetBlueprint() int32 {
-	if x != nil {
-		return x.Blueprint
+		return x.LaunchedCapacity
 	}
 	return 0
 }
 
-func (x *Member) GetUnpooled() bool {
+func (x *OneTime) GetInterrupted() int32 {
 	if x != nil {
-		return x.Unpooled
+		return x.Interrupted
+	}
+	return 0
+}
+
+func (x *OneTime) GetUnknown() bool {
+	if x != nil {
+		return x.Unknown
 	}
 	return false
 }
 
-func (x *Member) GetForeign() bool {
+func (x *OneTime) GetUnseen() *Confirmation {
 	if x != nil {
-		return x.Foreign
-	}
-	return false
-}
-
-func (x *Member) GetConformed() bool {
-	if x != nil {
-		return x.Conformed
-	}
-	return false
-}
-
-func (x *Member) GetSince() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Since
+		return x.Unseen
 	}
 	return nil
 }
 
-func (x *Member) GetDoubt() *Doubt {
+// Detects a second daemon that runs from a copy of this state. With its first
+// write after a start, a daemon tags the request's groups with the time. A later
+// time than its own can only be another daemon's.
+type Claim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// When another daemon's claim was seen. Nothing is written until a resume.
+	ConflictTime  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=conflict_time,json=conflictTime,proto3" json:"conflict_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_progress_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_progress_proto_msgTypes[11]
 	if x != nil {
-		return x.Doubt
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_progress_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Claim) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
 	}
 	return nil
 }
 
-func (x *Member) GetMissing() bool {
+func (x *Claim) GetConflictTime() *timestamppb.Timestamp {
 	if x != nil {
-		return x.Missing
-	}
-	return false
-}
-
-func (x *Member) GetChecked() bool {
-	if x != nil {
-		return x.Checked
-	}
-	return false
-}
-
-func (x *Member) GetHealthyTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.HealthyTime
+		return x.ConflictTime
 	}
 	return nil
-}
-
-func (x *Member) GetAtRisk() bool {
-	if x != nil {
-		return x.AtRisk
-	}
-	return false
-}
-
-func (x *Member) GetStoppedByUser() bool {
-	if x != nil {
-		return x.StoppedByUser
-	}
-	return false
-}
-
-func (x *Member) GetTagging() *Tagging {
-	if x != nil {
-		return x.Tagging
-	}
-	return nil
-}
-
-func (x *Member) GetVolumes() []string {
-	if x != nil {
-		return x.Volumes
-	}
-	return nil
-}
-
-func (x *Member) GetVolumeTagging() *Tagging {
-	if x != nil {
-		return x.VolumeTagging
-	}
-	return nil
-}
-
-func (x *Member) GetVolumesDue() bool {
-	if x != nil {
-		return x.VolumesDue
-	}
-	return false
-}
-
-func (x *Member) GetSourceDestCheck() bool {
-	if x != nil && x.SourceDestCheck != nil {
-		return *x.SourceDestCheck
-	}
-	return false
-}
-
-func (x *Member) GetCpuCreditsSet() bool {
-	if x != nil {
-		return x.CpuCreditsSet
-	}
-	return false
-}
-
-func (x *Member) GetRegistered() bool {
-	if x != nil {
-		return x.Registered
-	}
-	return false
-}
-
-func (x *Member) GetDrainTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.DrainTime
-	}
-	return nil
-}
-
-func (x *Member) GetDrainConfirmed() bool {
-	if x != nil {
-		return x.DrainConfirmed
-	}
-	return false
-}
-
-func (x *Member) GetDeregistered() bool {
-	if x != nil {
-		return x.Deregistered
-	}
-	return false
-}
-
-func (x *Member) GetEnding() bool {
-	if x != nil {
-		return x.Ending
-	}
-	return false
-}
-
-func (x *Member) GetTerminateTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.TerminateTime
-	}
-	return nil
-}
-
-func (x *Member) GetEndTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.EndTime
-	}
-	return nil
-}
-
-func (x *Member) GetVanished() bool {
-	if x != nil {
-		return x.Vanished
-	}
-	return false
 }
 
 var File_progress_proto protoreflect.FileDescriptor
 
 const file_progress_proto_rawDesc = "" +
 	"\n" +
-	"\x0eprogress.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\fintent.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\xb7\t\n" +
+	"\x0eprogress.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\vgroup.proto\x1a\fintent.proto\x1a\x16spotd/v1/request.proto\"\xd2\t\n" +
 	"\bProgress\x12(\n" +
-	"\x06status\x18\x01 \x01(\v2\x10.spotd.v1.StatusR\x06status\x12-\n" +
+	"\x06status\x18\x01 \x01(\v2\x10.spotd.v1.StatusR\x06status\x12.\n" +
+	"\x06target\x18\x18 \x01(\v2\x16.spotd.state.v1.TargetR\x06target\x12-\n" +
 	"\x06groups\x18\x02 \x03(\v2\x15.spotd.state.v1.GroupR\x06groups\x120\n" +
 	"\aintents\x18\x03 \x03(\v2\x16.spotd.state.v1.IntentR\aintents\x12>\n" +
 	"\n" +
@@ -1919,69 +1056,25 @@ const file_progress_proto_rawDesc = "" +
 	"volumeTags\x121\n" +
 	"\arollout\x18\t \x01(\v2\x17.spotd.state.v1.RolloutR\arollout\x124\n" +
 	"\bfallback\x18\n" +
-	" \x01(\v2\x18.spotd.state.v1.FallbackR\bfallback\x127\n" +
-	"\aoutside\x18\v \x01(\v2\x1d.spotd.state.v1.OutsideTargetR\aoutside\x123\n" +
-	"\bsetbacks\x18\f \x03(\v2\x17.spotd.state.v1.SetbackR\bsetbacks\x121\n" +
-	"\abreaker\x18\r \x01(\v2\x17.spotd.state.v1.BreakerR\abreaker\x125\n" +
-	"\ashunned\x18\x0e \x03(\v2\x1b.spotd.state.v1.ShunnedPoolR\ashunned\x12-\n" +
-	"\x05drift\x18\x0f \x03(\v2\x17.spotd.state.v1.FindingR\x05drift\x12;\n" +
-	"\x1aon_demand_fixed_generation\x18\x10 \x01(\x03R\x17onDemandFixedGeneration\x12+\n" +
-	"\x11launched_capacity\x18\x11 \x01(\x01R\x10launchedCapacity\x129\n" +
+	" \x01(\v2\x18.spotd.state.v1.FallbackR\bfallback\x121\n" +
+	"\abreaker\x18\r \x01(\v2\x17.spotd.state.v1.BreakerR\abreaker\x12:\n" +
+	"\tcooldowns\x18\x0e \x03(\v2\x1c.spotd.state.v1.PoolCooldownR\tcooldowns\x12+\n" +
+	"\x05drift\x18\x0f \x03(\v2\x15.spotd.state.v1.DriftR\x05drift\x12/\n" +
+	"\aretries\x18\x19 \x03(\v2\x15.spotd.state.v1.RetryR\aretries\x122\n" +
+	"\bone_time\x18\x1c \x01(\v2\x17.spotd.state.v1.OneTimeR\aoneTime\x12+\n" +
+	"\x05claim\x18\x1d \x01(\v2\x15.spotd.state.v1.ClaimR\x05claim\x129\n" +
 	"\n" +
-	"write_time\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\twriteTime\x128\n" +
-	"\ffailed_reads\x18\x13 \x01(\v2\x15.spotd.state.v1.DoubtR\vfailedReads\x125\n" +
-	"\vunreachable\x18\x14 \x01(\v2\x13.spotd.v1.ConditionR\vunreachable\x12@\n" +
-	"\x11checks_unreadable\x18\x15 \x01(\v2\x13.spotd.v1.ConditionR\x10checksUnreadable\x12\x16\n" +
+	"write_time\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\twriteTime\x12?\n" +
+	"\ffailed_reads\x18\x13 \x01(\v2\x1c.spotd.state.v1.ConfirmationR\vfailedReads\x12:\n" +
+	"\fread_failure\x18\x1a \x01(\v2\x17.spotd.state.v1.FailureR\vreadFailure\x12>\n" +
+	"\x0echecks_failure\x18\x1b \x01(\v2\x17.spotd.state.v1.FailureR\rchecksFailure\x12\x16\n" +
 	"\x06tokens\x18\x16 \x01(\x03R\x06tokens\x12=\n" +
-	"\frestore_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTime\"O\n" +
-	"\x05Doubt\x12\x14\n" +
-	"\x05reads\x18\x01 \x01(\x05R\x05reads\x120\n" +
-	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xb8\b\n" +
-	"\x05Group\x12'\n" +
-	"\x06public\x18\x01 \x01(\v2\x0f.spotd.v1.GroupR\x06public\x12$\n" +
-	"\x05shape\x18\x02 \x01(\v2\x0e.spotd.v1.SpecR\x05shape\x12;\n" +
-	"\vcreate_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\x12\x1a\n" +
-	"\brevision\x18\x04 \x01(\x03R\brevision\x12.\n" +
-	"\x06config\x18\x05 \x01(\v2\x16.spotd.state.v1.ConfigR\x06config\x12.\n" +
-	"\x06change\x18\x06 \x01(\v2\x16.spotd.state.v1.ChangeR\x06change\x12.\n" +
-	"\x06unsure\x18\a \x01(\v2\x16.spotd.state.v1.UnsureR\x06unsure\x12=\n" +
-	"\flowered_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\vloweredTime\x12?\n" +
-	"\rrepooled_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\frepooledTime\x12\x12\n" +
-	"\x04seen\x18\n" +
-	" \x01(\bR\x04seen\x12\x1a\n" +
-	"\blaunched\x18\v \x01(\bR\blaunched\x12@\n" +
-	"\fcancellation\x18\f \x01(\x0e2\x1c.spotd.state.v1.CancellationR\fcancellation\x125\n" +
-	"\bend_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x16\n" +
-	"\x06closed\x18\x0e \x01(\bR\x06closed\x12'\n" +
-	"\x0flost_generation\x18\x0f \x01(\x03R\x0elostGeneration\x12\x16\n" +
-	"\x06failed\x18\x10 \x01(\bR\x06failed\x12+\n" +
-	"\x05doubt\x18\x11 \x01(\v2\x15.spotd.state.v1.DoubtR\x05doubt\x12-\n" +
-	"\atrouble\x18\x12 \x01(\v2\x13.spotd.v1.ConditionR\atrouble\x121\n" +
-	"\atagging\x18\x13 \x01(\v2\x17.spotd.state.v1.TaggingR\atagging\x12E\n" +
-	"\x11adopted_overrides\x18\x14 \x03(\v2\x18.spotd.state.v1.OverrideR\x10adoptedOverrides\x12\x16\n" +
-	"\x06inline\x18\x15 \x01(\bR\x06inline\x12\x18\n" +
-	"\aadopted\x18\x16 \x01(\bR\aadopted\x12\x18\n" +
-	"\afailing\x18\x17 \x01(\bR\afailing\x12\x16\n" +
-	"\x06purged\x18\x18 \x01(\bR\x06purged\x12;\n" +
-	"\vcancel_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"cancelTime\"s\n" +
-	"\x06Config\x121\n" +
-	"\atargets\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\atargets\x126\n" +
-	"\toverrides\x18\x02 \x03(\v2\x18.spotd.state.v1.OverrideR\toverrides\"\xd7\x01\n" +
-	"\x06Change\x12.\n" +
-	"\x06config\x18\x01 \x01(\v2\x16.spotd.state.v1.ConfigR\x06config\x12\x14\n" +
-	"\x05pools\x18\x02 \x01(\bR\x05pools\x12;\n" +
-	"\vaccept_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"acceptTime\x12\x1a\n" +
-	"\bcreation\x18\x04 \x01(\bR\bcreation\x12\x14\n" +
-	"\x05total\x18\x05 \x01(\bR\x05total\x12\x18\n" +
-	"\aholding\x18\x06 \x01(\bR\aholding\"\x84\x01\n" +
-	"\x06Unsure\x12\x14\n" +
-	"\x05total\x18\x04 \x01(\bR\x05total\x12\x1b\n" +
-	"\ton_demand\x18\x01 \x01(\bR\bonDemand\x12\x14\n" +
-	"\x05pools\x18\x02 \x01(\bR\x05pools\x121\n" +
-	"\ahighest\x18\x03 \x01(\v2\x17.spotd.state.v1.TargetsR\ahighest\"u\n" +
+	"\frestore_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTimeJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\xc6\x01\n" +
+	"\x06Target\x12-\n" +
+	"\x05value\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\x05value\x124\n" +
+	"\x06source\x18\x02 \x01(\x0e2\x1c.spotd.state.v1.TargetSourceR\x06source\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12'\n" +
+	"\x0fsent_generation\x18\x04 \x01(\x03R\x0esentGeneration\"u\n" +
 	"\x0eKnownBlueprint\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x127\n" +
 	"\tblueprint\x18\x02 \x01(\v2\x19.spotd.state.v1.BlueprintR\tblueprint\x12\x1a\n" +
@@ -1999,111 +1092,52 @@ const file_progress_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fDroppedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"9\n" +
-	"\aTagging\x12\x14\n" +
-	"\x05epoch\x18\x01 \x01(\x03R\x05epoch\x12\x18\n" +
-	"\alacking\x18\x02 \x01(\bR\alacking\"\xb8\x02\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xc2\x02\n" +
 	"\aRollout\x12\x12\n" +
 	"\x04good\x18\x01 \x01(\x03R\x04good\x12\x18\n" +
 	"\astarted\x18\x02 \x01(\x03R\astarted\x12A\n" +
 	"\bfailures\x18\x03 \x03(\v2%.spotd.state.v1.Rollout.FailuresEntryR\bfailures\x12;\n" +
 	"\vreturn_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"returnTime\x12-\n" +
-	"\arefusal\x18\x05 \x01(\v2\x13.spotd.v1.ConditionR\arefusal\x1aP\n" +
+	"returnTime\x121\n" +
+	"\arefusal\x18\x06 \x01(\v2\x17.spotd.state.v1.FailureR\arefusal\x1aP\n" +
 	"\rFailuresEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12)\n" +
-	"\x05value\x18\x02 \x01(\v2\x13.spotd.v1.ConditionR\x05value:\x028\x01\"\x9e\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x13.spotd.v1.ConditionR\x05value:\x028\x01J\x04\b\x05\x10\x06\"\x9e\x01\n" +
 	"\bFallback\x12\x1a\n" +
 	"\bcapacity\x18\x01 \x01(\x05R\bcapacity\x12;\n" +
 	"\vshort_since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"shortSince\x129\n" +
 	"\n" +
-	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\x92\x01\n" +
-	"\rOutsideTarget\x121\n" +
-	"\atargets\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\atargets\x12\x1e\n" +
-	"\n" +
-	"generation\x18\x02 \x01(\x03R\n" +
-	"generation\x12.\n" +
-	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x86\x02\n" +
-	"\aSetback\x127\n" +
-	"\toperation\x18\x01 \x01(\x0e2\x19.spotd.state.v1.OperationR\toperation\x12\x18\n" +
-	"\asubject\x18\x02 \x01(\tR\asubject\x121\n" +
-	"\tcondition\x18\x03 \x01(\v2\x13.spotd.v1.ConditionR\tcondition\x12\x1a\n" +
-	"\battempts\x18\x04 \x01(\x05R\battempts\x129\n" +
-	"\n" +
-	"retry_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x12\x1e\n" +
-	"\n" +
-	"generation\x18\x06 \x01(\x03R\n" +
-	"generation\"\xfe\x01\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\x84\x02\n" +
 	"\aBreaker\x12\x14\n" +
 	"\x05score\x18\x01 \x01(\x05R\x05score\x12\x14\n" +
 	"\x05trips\x18\x02 \x01(\x05R\x05trips\x129\n" +
 	"\n" +
 	"open_until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\topenUntil\x129\n" +
 	"\n" +
-	"death_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tdeathTime\x121\n" +
-	"\tcondition\x18\x05 \x01(\v2\x13.spotd.v1.ConditionR\tcondition\x12\x1e\n" +
+	"death_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tdeathTime\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x06 \x01(\x03R\n" +
-	"generation\"i\n" +
-	"\vShunnedPool\x12(\n" +
+	"generation\x121\n" +
+	"\afailure\x18\a \x01(\v2\x17.spotd.state.v1.FailureR\afailureJ\x04\b\x05\x10\x06\"j\n" +
+	"\fPoolCooldown\x12(\n" +
 	"\x04pool\x18\x01 \x01(\v2\x14.spotd.state.v1.PoolR\x04pool\x120\n" +
-	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"{\n" +
-	"\aFinding\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05doubt\x18\x02 \x01(\v2\x15.spotd.state.v1.DoubtR\x05doubt\x121\n" +
-	"\tcondition\x18\x03 \x01(\v2\x13.spotd.v1.ConditionR\tcondition\"\xb0\b\n" +
-	"\x06Member\x12.\n" +
-	"\binstance\x18\x01 \x01(\v2\x12.spotd.v1.InstanceR\binstance\x12\x1c\n" +
-	"\tblueprint\x18\x02 \x01(\x05R\tblueprint\x12\x1a\n" +
-	"\bunpooled\x18\x03 \x01(\bR\bunpooled\x12\x18\n" +
-	"\aforeign\x18\x04 \x01(\bR\aforeign\x12\x1c\n" +
-	"\tconformed\x18\x05 \x01(\bR\tconformed\x120\n" +
-	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12+\n" +
-	"\x05doubt\x18\a \x01(\v2\x15.spotd.state.v1.DoubtR\x05doubt\x12\x18\n" +
-	"\amissing\x18\b \x01(\bR\amissing\x12\x18\n" +
-	"\achecked\x18\t \x01(\bR\achecked\x12=\n" +
-	"\fhealthy_time\x18\n" +
-	" \x01(\v2\x1a.google.protobuf.TimestampR\vhealthyTime\x12\x17\n" +
-	"\aat_risk\x18\v \x01(\bR\x06atRisk\x12&\n" +
-	"\x0fstopped_by_user\x18\f \x01(\bR\rstoppedByUser\x121\n" +
-	"\atagging\x18\r \x01(\v2\x17.spotd.state.v1.TaggingR\atagging\x12\x18\n" +
-	"\avolumes\x18\x0e \x03(\tR\avolumes\x12>\n" +
-	"\x0evolume_tagging\x18\x0f \x01(\v2\x17.spotd.state.v1.TaggingR\rvolumeTagging\x12\x1f\n" +
-	"\vvolumes_due\x18\x10 \x01(\bR\n" +
-	"volumesDue\x12/\n" +
-	"\x11source_dest_check\x18\x11 \x01(\bH\x00R\x0fsourceDestCheck\x88\x01\x01\x12&\n" +
-	"\x0fcpu_credits_set\x18\x12 \x01(\bR\rcpuCreditsSet\x12\x1e\n" +
-	"\n" +
-	"registered\x18\x13 \x01(\bR\n" +
-	"registered\x129\n" +
-	"\n" +
-	"drain_time\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\tdrainTime\x12'\n" +
-	"\x0fdrain_confirmed\x18\x15 \x01(\bR\x0edrainConfirmed\x12\"\n" +
-	"\fderegistered\x18\x16 \x01(\bR\fderegistered\x12\x16\n" +
-	"\x06ending\x18\x17 \x01(\bR\x06ending\x12A\n" +
-	"\x0eterminate_time\x18\x18 \x01(\v2\x1a.google.protobuf.TimestampR\rterminateTime\x125\n" +
-	"\bend_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1a\n" +
-	"\bvanished\x18\x1a \x01(\bR\bvanishedB\x14\n" +
-	"\x12_source_dest_check*e\n" +
-	"\fCancellation\x12\x1c\n" +
-	"\x18CANCELLATION_UNSPECIFIED\x10\x00\x12\x18\n" +
-	"\x14CANCELLATION_DECIDED\x10\x01\x12\x1d\n" +
-	"\x19CANCELLATION_ACKNOWLEDGED\x10\x02*\xba\x02\n" +
-	"\tOperation\x12\x19\n" +
-	"\x15OPERATION_UNSPECIFIED\x10\x00\x12\x14\n" +
-	"\x10OPERATION_CREATE\x10\x01\x12\x1d\n" +
-	"\x19OPERATION_CREATE_FALLBACK\x10\x02\x12\x1d\n" +
-	"\x19OPERATION_CREATE_TEMPLATE\x10\x03\x12\x14\n" +
-	"\x10OPERATION_RESIZE\x10\x04\x12\x14\n" +
-	"\x10OPERATION_REPOOL\x10\x05\x12\x14\n" +
-	"\x10OPERATION_CANCEL\x10\x06\x12\x17\n" +
-	"\x13OPERATION_TERMINATE\x10\a\x12\x11\n" +
-	"\rOPERATION_TAG\x10\b\x12\x17\n" +
-	"\x13OPERATION_CONFIGURE\x10\t\x12\x18\n" +
-	"\x14OPERATION_DEREGISTER\x10\n" +
-	"\x12\x1d\n" +
-	"\x19OPERATION_DELETE_TEMPLATE\x10\vB1Z/github.com/spotd-project/spotd/internal/statepbb\x06proto3"
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\x8e\x01\n" +
+	"\x05Drift\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12@\n" +
+	"\fconfirmation\x18\x02 \x01(\v2\x1c.spotd.state.v1.ConfirmationR\fconfirmation\x121\n" +
+	"\tcondition\x18\x03 \x01(\v2\x13.spotd.v1.ConditionR\tcondition\"\xa8\x01\n" +
+	"\aOneTime\x12+\n" +
+	"\x11launched_capacity\x18\x01 \x01(\x01R\x10launchedCapacity\x12 \n" +
+	"\vinterrupted\x18\x02 \x01(\x05R\vinterrupted\x12\x18\n" +
+	"\aunknown\x18\x03 \x01(\bR\aunknown\x124\n" +
+	"\x06unseen\x18\x04 \x01(\v2\x1c.spotd.state.v1.ConfirmationR\x06unseen\"x\n" +
+	"\x05Claim\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12?\n" +
+	"\rconflict_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\fconflictTime*A\n" +
+	"\fTargetSource\x12\x16\n" +
+	"\x12TARGET_SOURCE_SPEC\x10\x00\x12\x19\n" +
+	"\x15TARGET_SOURCE_OUTSIDE\x10\x01B1Z/github.com/spotd-project/spotd/internal/statepbb\x06proto3"
 
 var (
 	file_progress_proto_rawDescOnce sync.Once
@@ -2117,120 +1151,86 @@ func file_progress_proto_rawDescGZIP() []byte {
 	return file_progress_proto_rawDescData
 }
 
-var file_progress_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_progress_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_progress_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_progress_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_progress_proto_goTypes = []any{
-	(Cancellation)(0),             // 0: spotd.state.v1.Cancellation
-	(Operation)(0),                // 1: spotd.state.v1.Operation
-	(*Progress)(nil),              // 2: spotd.state.v1.Progress
-	(*Doubt)(nil),                 // 3: spotd.state.v1.Doubt
-	(*Group)(nil),                 // 4: spotd.state.v1.Group
-	(*Config)(nil),                // 5: spotd.state.v1.Config
-	(*Change)(nil),                // 6: spotd.state.v1.Change
-	(*Unsure)(nil),                // 7: spotd.state.v1.Unsure
-	(*KnownBlueprint)(nil),        // 8: spotd.state.v1.KnownBlueprint
-	(*TemplateVersion)(nil),       // 9: spotd.state.v1.TemplateVersion
-	(*TagSet)(nil),                // 10: spotd.state.v1.TagSet
-	(*Tagging)(nil),               // 11: spotd.state.v1.Tagging
-	(*Rollout)(nil),               // 12: spotd.state.v1.Rollout
-	(*Fallback)(nil),              // 13: spotd.state.v1.Fallback
-	(*OutsideTarget)(nil),         // 14: spotd.state.v1.OutsideTarget
-	(*Setback)(nil),               // 15: spotd.state.v1.Setback
-	(*Breaker)(nil),               // 16: spotd.state.v1.Breaker
-	(*ShunnedPool)(nil),           // 17: spotd.state.v1.ShunnedPool
-	(*Finding)(nil),               // 18: spotd.state.v1.Finding
-	(*Member)(nil),                // 19: spotd.state.v1.Member
-	nil,                           // 20: spotd.state.v1.TagSet.TagsEntry
-	nil,                           // 21: spotd.state.v1.TagSet.DroppedEntry
-	nil,                           // 22: spotd.state.v1.Rollout.FailuresEntry
-	(*v1.Status)(nil),             // 23: spotd.v1.Status
-	(*Intent)(nil),                // 24: spotd.state.v1.Intent
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(TargetSource)(0),             // 0: spotd.state.v1.TargetSource
+	(*Progress)(nil),              // 1: spotd.state.v1.Progress
+	(*Target)(nil),                // 2: spotd.state.v1.Target
+	(*KnownBlueprint)(nil),        // 3: spotd.state.v1.KnownBlueprint
+	(*TemplateVersion)(nil),       // 4: spotd.state.v1.TemplateVersion
+	(*TagSet)(nil),                // 5: spotd.state.v1.TagSet
+	(*Rollout)(nil),               // 6: spotd.state.v1.Rollout
+	(*Fallback)(nil),              // 7: spotd.state.v1.Fallback
+	(*Breaker)(nil),               // 8: spotd.state.v1.Breaker
+	(*PoolCooldown)(nil),          // 9: spotd.state.v1.PoolCooldown
+	(*Drift)(nil),                 // 10: spotd.state.v1.Drift
+	(*OneTime)(nil),               // 11: spotd.state.v1.OneTime
+	(*Claim)(nil),                 // 12: spotd.state.v1.Claim
+	nil,                           // 13: spotd.state.v1.TagSet.TagsEntry
+	nil,                           // 14: spotd.state.v1.TagSet.DroppedEntry
+	nil,                           // 15: spotd.state.v1.Rollout.FailuresEntry
+	(*v1.Status)(nil),             // 16: spotd.v1.Status
+	(*Group)(nil),                 // 17: spotd.state.v1.Group
+	(*Intent)(nil),                // 18: spotd.state.v1.Intent
+	(*Retry)(nil),                 // 19: spotd.state.v1.Retry
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Confirmation)(nil),          // 21: spotd.state.v1.Confirmation
+	(*Failure)(nil),               // 22: spotd.state.v1.Failure
+	(*Targets)(nil),               // 23: spotd.state.v1.Targets
+	(*Blueprint)(nil),             // 24: spotd.state.v1.Blueprint
+	(*Pool)(nil),                  // 25: spotd.state.v1.Pool
 	(*v1.Condition)(nil),          // 26: spotd.v1.Condition
-	(*v1.Group)(nil),              // 27: spotd.v1.Group
-	(*v1.Spec)(nil),               // 28: spotd.v1.Spec
-	(*Override)(nil),              // 29: spotd.state.v1.Override
-	(*Targets)(nil),               // 30: spotd.state.v1.Targets
-	(*Blueprint)(nil),             // 31: spotd.state.v1.Blueprint
-	(*Pool)(nil),                  // 32: spotd.state.v1.Pool
-	(*v1.Instance)(nil),           // 33: spotd.v1.Instance
 }
 var file_progress_proto_depIdxs = []int32{
-	23, // 0: spotd.state.v1.Progress.status:type_name -> spotd.v1.Status
-	4,  // 1: spotd.state.v1.Progress.groups:type_name -> spotd.state.v1.Group
-	24, // 2: spotd.state.v1.Progress.intents:type_name -> spotd.state.v1.Intent
-	8,  // 3: spotd.state.v1.Progress.blueprints:type_name -> spotd.state.v1.KnownBlueprint
-	9,  // 4: spotd.state.v1.Progress.versions:type_name -> spotd.state.v1.TemplateVersion
-	10, // 5: spotd.state.v1.Progress.tags:type_name -> spotd.state.v1.TagSet
-	10, // 6: spotd.state.v1.Progress.volume_tags:type_name -> spotd.state.v1.TagSet
-	12, // 7: spotd.state.v1.Progress.rollout:type_name -> spotd.state.v1.Rollout
-	13, // 8: spotd.state.v1.Progress.fallback:type_name -> spotd.state.v1.Fallback
-	14, // 9: spotd.state.v1.Progress.outside:type_name -> spotd.state.v1.OutsideTarget
-	15, // 10: spotd.state.v1.Progress.setbacks:type_name -> spotd.state.v1.Setback
-	16, // 11: spotd.state.v1.Progress.breaker:type_name -> spotd.state.v1.Breaker
-	17, // 12: spotd.state.v1.Progress.shunned:type_name -> spotd.state.v1.ShunnedPool
-	18, // 13: spotd.state.v1.Progress.drift:type_name -> spotd.state.v1.Finding
-	25, // 14: spotd.state.v1.Progress.write_time:type_name -> google.protobuf.Timestamp
-	3,  // 15: spotd.state.v1.Progress.failed_reads:type_name -> spotd.state.v1.Doubt
-	26, // 16: spotd.state.v1.Progress.unreachable:type_name -> spotd.v1.Condition
-	26, // 17: spotd.state.v1.Progress.checks_unreadable:type_name -> spotd.v1.Condition
-	25, // 18: spotd.state.v1.Progress.restore_time:type_name -> google.protobuf.Timestamp
-	25, // 19: spotd.state.v1.Doubt.since:type_name -> google.protobuf.Timestamp
-	27, // 20: spotd.state.v1.Group.public:type_name -> spotd.v1.Group
-	28, // 21: spotd.state.v1.Group.shape:type_name -> spotd.v1.Spec
-	25, // 22: spotd.state.v1.Group.create_time:type_name -> google.protobuf.Timestamp
-	5,  // 23: spotd.state.v1.Group.config:type_name -> spotd.state.v1.Config
-	6,  // 24: spotd.state.v1.Group.change:type_name -> spotd.state.v1.Change
-	7,  // 25: spotd.state.v1.Group.unsure:type_name -> spotd.state.v1.Unsure
-	25, // 26: spotd.state.v1.Group.lowered_time:type_name -> google.protobuf.Timestamp
-	25, // 27: spotd.state.v1.Group.repooled_time:type_name -> google.protobuf.Timestamp
-	0,  // 28: spotd.state.v1.Group.cancellation:type_name -> spotd.state.v1.Cancellation
-	25, // 29: spotd.state.v1.Group.end_time:type_name -> google.protobuf.Timestamp
-	3,  // 30: spotd.state.v1.Group.doubt:type_name -> spotd.state.v1.Doubt
-	26, // 31: spotd.state.v1.Group.trouble:type_name -> spotd.v1.Condition
-	11, // 32: spotd.state.v1.Group.tagging:type_name -> spotd.state.v1.Tagging
-	29, // 33: spotd.state.v1.Group.adopted_overrides:type_name -> spotd.state.v1.Override
-	25, // 34: spotd.state.v1.Group.cancel_time:type_name -> google.protobuf.Timestamp
-	30, // 35: spotd.state.v1.Config.targets:type_name -> spotd.state.v1.Targets
-	29, // 36: spotd.state.v1.Config.overrides:type_name -> spotd.state.v1.Override
-	5,  // 37: spotd.state.v1.Change.config:type_name -> spotd.state.v1.Config
-	25, // 38: spotd.state.v1.Change.accept_time:type_name -> google.protobuf.Timestamp
-	30, // 39: spotd.state.v1.Unsure.highest:type_name -> spotd.state.v1.Targets
-	31, // 40: spotd.state.v1.KnownBlueprint.blueprint:type_name -> spotd.state.v1.Blueprint
-	20, // 41: spotd.state.v1.TagSet.tags:type_name -> spotd.state.v1.TagSet.TagsEntry
-	21, // 42: spotd.state.v1.TagSet.dropped:type_name -> spotd.state.v1.TagSet.DroppedEntry
-	22, // 43: spotd.state.v1.Rollout.failures:type_name -> spotd.state.v1.Rollout.FailuresEntry
-	25, // 44: spotd.state.v1.Rollout.return_time:type_name -> google.protobuf.Timestamp
-	26, // 45: spotd.state.v1.Rollout.refusal:type_name -> spotd.v1.Condition
-	25, // 46: spotd.state.v1.Fallback.short_since:type_name -> google.protobuf.Timestamp
-	25, // 47: spotd.state.v1.Fallback.start_time:type_name -> google.protobuf.Timestamp
-	30, // 48: spotd.state.v1.OutsideTarget.targets:type_name -> spotd.state.v1.Targets
-	25, // 49: spotd.state.v1.OutsideTarget.time:type_name -> google.protobuf.Timestamp
-	1,  // 50: spotd.state.v1.Setback.operation:type_name -> spotd.state.v1.Operation
-	26, // 51: spotd.state.v1.Setback.condition:type_name -> spotd.v1.Condition
-	25, // 52: spotd.state.v1.Setback.retry_time:type_name -> google.protobuf.Timestamp
-	25, // 53: spotd.state.v1.Breaker.open_until:type_name -> google.protobuf.Timestamp
-	25, // 54: spotd.state.v1.Breaker.death_time:type_name -> google.protobuf.Timestamp
-	26, // 55: spotd.state.v1.Breaker.condition:type_name -> spotd.v1.Condition
-	32, // 56: spotd.state.v1.ShunnedPool.pool:type_name -> spotd.state.v1.Pool
-	25, // 57: spotd.state.v1.ShunnedPool.until:type_name -> google.protobuf.Timestamp
-	3,  // 58: spotd.state.v1.Finding.doubt:type_name -> spotd.state.v1.Doubt
-	26, // 59: spotd.state.v1.Finding.condition:type_name -> spotd.v1.Condition
-	33, // 60: spotd.state.v1.Member.instance:type_name -> spotd.v1.Instance
-	25, // 61: spotd.state.v1.Member.since:type_name -> google.protobuf.Timestamp
-	3,  // 62: spotd.state.v1.Member.doubt:type_name -> spotd.state.v1.Doubt
-	25, // 63: spotd.state.v1.Member.healthy_time:type_name -> google.protobuf.Timestamp
-	11, // 64: spotd.state.v1.Member.tagging:type_name -> spotd.state.v1.Tagging
-	11, // 65: spotd.state.v1.Member.volume_tagging:type_name -> spotd.state.v1.Tagging
-	25, // 66: spotd.state.v1.Member.drain_time:type_name -> google.protobuf.Timestamp
-	25, // 67: spotd.state.v1.Member.terminate_time:type_name -> google.protobuf.Timestamp
-	25, // 68: spotd.state.v1.Member.end_time:type_name -> google.protobuf.Timestamp
-	26, // 69: spotd.state.v1.Rollout.FailuresEntry.value:type_name -> spotd.v1.Condition
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	16, // 0: spotd.state.v1.Progress.status:type_name -> spotd.v1.Status
+	2,  // 1: spotd.state.v1.Progress.target:type_name -> spotd.state.v1.Target
+	17, // 2: spotd.state.v1.Progress.groups:type_name -> spotd.state.v1.Group
+	18, // 3: spotd.state.v1.Progress.intents:type_name -> spotd.state.v1.Intent
+	3,  // 4: spotd.state.v1.Progress.blueprints:type_name -> spotd.state.v1.KnownBlueprint
+	4,  // 5: spotd.state.v1.Progress.versions:type_name -> spotd.state.v1.TemplateVersion
+	5,  // 6: spotd.state.v1.Progress.tags:type_name -> spotd.state.v1.TagSet
+	5,  // 7: spotd.state.v1.Progress.volume_tags:type_name -> spotd.state.v1.TagSet
+	6,  // 8: spotd.state.v1.Progress.rollout:type_name -> spotd.state.v1.Rollout
+	7,  // 9: spotd.state.v1.Progress.fallback:type_name -> spotd.state.v1.Fallback
+	8,  // 10: spotd.state.v1.Progress.breaker:type_name -> spotd.state.v1.Breaker
+	9,  // 11: spotd.state.v1.Progress.cooldowns:type_name -> spotd.state.v1.PoolCooldown
+	10, // 12: spotd.state.v1.Progress.drift:type_name -> spotd.state.v1.Drift
+	19, // 13: spotd.state.v1.Progress.retries:type_name -> spotd.state.v1.Retry
+	11, // 14: spotd.state.v1.Progress.one_time:type_name -> spotd.state.v1.OneTime
+	12, // 15: spotd.state.v1.Progress.claim:type_name -> spotd.state.v1.Claim
+	20, // 16: spotd.state.v1.Progress.write_time:type_name -> google.protobuf.Timestamp
+	21, // 17: spotd.state.v1.Progress.failed_reads:type_name -> spotd.state.v1.Confirmation
+	22, // 18: spotd.state.v1.Progress.read_failure:type_name -> spotd.state.v1.Failure
+	22, // 19: spotd.state.v1.Progress.checks_failure:type_name -> spotd.state.v1.Failure
+	20, // 20: spotd.state.v1.Progress.restore_time:type_name -> google.protobuf.Timestamp
+	23, // 21: spotd.state.v1.Target.value:type_name -> spotd.state.v1.Targets
+	0,  // 22: spotd.state.v1.Target.source:type_name -> spotd.state.v1.TargetSource
+	20, // 23: spotd.state.v1.Target.time:type_name -> google.protobuf.Timestamp
+	24, // 24: spotd.state.v1.KnownBlueprint.blueprint:type_name -> spotd.state.v1.Blueprint
+	13, // 25: spotd.state.v1.TagSet.tags:type_name -> spotd.state.v1.TagSet.TagsEntry
+	14, // 26: spotd.state.v1.TagSet.dropped:type_name -> spotd.state.v1.TagSet.DroppedEntry
+	15, // 27: spotd.state.v1.Rollout.failures:type_name -> spotd.state.v1.Rollout.FailuresEntry
+	20, // 28: spotd.state.v1.Rollout.return_time:type_name -> google.protobuf.Timestamp
+	22, // 29: spotd.state.v1.Rollout.refusal:type_name -> spotd.state.v1.Failure
+	20, // 30: spotd.state.v1.Fallback.short_since:type_name -> google.protobuf.Timestamp
+	20, // 31: spotd.state.v1.Fallback.start_time:type_name -> google.protobuf.Timestamp
+	20, // 32: spotd.state.v1.Breaker.open_until:type_name -> google.protobuf.Timestamp
+	20, // 33: spotd.state.v1.Breaker.death_time:type_name -> google.protobuf.Timestamp
+	22, // 34: spotd.state.v1.Breaker.failure:type_name -> spotd.state.v1.Failure
+	25, // 35: spotd.state.v1.PoolCooldown.pool:type_name -> spotd.state.v1.Pool
+	20, // 36: spotd.state.v1.PoolCooldown.until:type_name -> google.protobuf.Timestamp
+	21, // 37: spotd.state.v1.Drift.confirmation:type_name -> spotd.state.v1.Confirmation
+	26, // 38: spotd.state.v1.Drift.condition:type_name -> spotd.v1.Condition
+	21, // 39: spotd.state.v1.OneTime.unseen:type_name -> spotd.state.v1.Confirmation
+	20, // 40: spotd.state.v1.Claim.time:type_name -> google.protobuf.Timestamp
+	20, // 41: spotd.state.v1.Claim.conflict_time:type_name -> google.protobuf.Timestamp
+	26, // 42: spotd.state.v1.Rollout.FailuresEntry.value:type_name -> spotd.v1.Condition
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_progress_proto_init() }
@@ -2239,15 +1239,16 @@ func file_progress_proto_init() {
 		return
 	}
 	file_desired_proto_init()
+	file_failure_proto_init()
+	file_group_proto_init()
 	file_intent_proto_init()
-	file_progress_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_progress_proto_rawDesc), len(file_progress_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   21,
+			NumEnums:      1,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -22,6 +22,8 @@ import (
 	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/service/servicetest"
 	"github.com/spotd-project/spotd/internal/state"
+	"github.com/spotd-project/spotd/internal/state/boltkv"
+	"github.com/spotd-project/spotd/internal/statepb"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
@@ -41,6 +43,24 @@ func serveFile(t *testing.T, path string) *servicetest.Daemon {
 
 func TestAFileOpensWhole(t *testing.T) {
 	forEachSituation(t, func(t *testing.T, _ situation, f *fixture) { wantWhole(t, serveFile(t, f.stateFile(t)), f) })
+}
+
+func TestTheFirstCommitStoresFormat2(t *testing.T) {
+	path := load(t, "at-rest").stateFile(t)
+	format := func() uint32 {
+		meta := &statepb.Meta{}
+		check(t, boltkv.File(path)(func(key string, value []byte) error {
+			if key != "_meta" {
+				return nil
+			}
+			return proto.Unmarshal(value, meta)
+		}))
+		return meta.Format
+	}
+	before, d := format(), serveFile(t, path)
+	check(t, commit(t, d.Store))
+	d.Stop()
+	expect.Equal(t, "the format before and after", []uint32{before, format()}, []uint32{1, 2})
 }
 
 func TestAFailedFirstCommitLosesNothing(t *testing.T) {

@@ -110,6 +110,12 @@ func TestTodaysDaemonTakesOverFromTheRelease(t *testing.T) {
 		r.Start()
 		wantRolledOut(r, r.Daemon, start)
 		wantEventsKept(t, r.Client().SpotRequestServiceClient, shown)
+
+		r.Stop()
+		r.BinDir = releaseBinDir(t)
+		if got := harness.Run(t, r.Command("spotd", r.Flags...)); got.Code == 0 || !strings.Contains(got.Stderr, "it has format 2") {
+			t.Errorf("the release does not refuse the upgraded state: %+v", got)
+		}
 	})
 	t.Run("from a backup", func(t *testing.T) {
 		t.Parallel()

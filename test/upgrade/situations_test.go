@@ -207,6 +207,13 @@ var situations = slices.Concat(callsInFlight(unsent), callsInFlight(sent), []sit
 				scenario.File("expiring", "capacity: 1", stop, scenario.SpotInstance.Lines(), "valid_until: 2100-01-01"), "--wait")
 		},
 		idle: true,
+		then: func(s *scenario.Scenario, _ *fixture) {
+			risk := s.WantCondition(spotdv1.Reason_REASON_DISKS_AT_RISK)
+			field := map[string]string{"rebalanced": "capacity_rebalance", "expiring": "valid_until"}[s.Name]
+			if risk.Blocking || risk.Fix == "" || !strings.Contains(risk.Message+risk.Fix, field) {
+				s.T.Errorf("want a note that names %s and the way out, got %v", field, risk)
+			}
+		},
 	},
 })
 

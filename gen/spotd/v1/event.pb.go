@@ -55,7 +55,8 @@ const (
 	EventType_EVENT_TYPE_INSTANCE_INTERRUPTED EventType = 12
 	// EC2 advised that an instance is at risk. Carries the instance.
 	EventType_EVENT_TYPE_INSTANCE_AT_RISK EventType = 13
-	// An instance is on its way out. Carries the instance.
+	// An instance is on its way out, or its drain has a new cause or deadline.
+	// Carries the instance.
 	EventType_EVENT_TYPE_INSTANCE_DRAINING EventType = 14
 	// A client confirmed a hook. Carries the instance.
 	EventType_EVENT_TYPE_INSTANCE_CONFIRMED EventType = 15
@@ -83,6 +84,8 @@ const (
 	EventType_EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT EventType = 26
 	// An instance that was on its way out stays after all. Carries the instance.
 	EventType_EVENT_TYPE_INSTANCE_REINSTATED EventType = 27
+	// A ready instance fails its status checks, and is ready no more. Carries the instance.
+	EventType_EVENT_TYPE_INSTANCE_IMPAIRED EventType = 28
 )
 
 // Enum value maps for EventType.
@@ -116,6 +119,7 @@ var (
 		25: "EVENT_TYPE_STRAYS_FOUND",
 		26: "EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT",
 		27: "EVENT_TYPE_INSTANCE_REINSTATED",
+		28: "EVENT_TYPE_INSTANCE_IMPAIRED",
 	}
 	EventType_value = map[string]int32{
 		"EVENT_TYPE_UNSPECIFIED":              0,
@@ -146,6 +150,7 @@ var (
 		"EVENT_TYPE_STRAYS_FOUND":             25,
 		"EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT": 26,
 		"EVENT_TYPE_INSTANCE_REINSTATED":      27,
+		"EVENT_TYPE_INSTANCE_IMPAIRED":        28,
 	}
 )
 
@@ -414,7 +419,7 @@ const file_spotd_v1_event_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
-	"\asubject*\xde\x06\n" +
+	"\asubject*\x80\a\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12EVENT_TYPE_CREATED\x10\x01\x12\x16\n" +
@@ -444,7 +449,8 @@ const file_spotd_v1_event_proto_rawDesc = "" +
 	"\x16EVENT_TYPE_CALL_FAILED\x10\x18\x12\x1b\n" +
 	"\x17EVENT_TYPE_STRAYS_FOUND\x10\x19\x12'\n" +
 	"#EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT\x10\x1a\x12\"\n" +
-	"\x1eEVENT_TYPE_INSTANCE_REINSTATED\x10\x1bB5Z3github.com/spotd-project/spotd/gen/spotd/v1;spotdv1b\x06proto3"
+	"\x1eEVENT_TYPE_INSTANCE_REINSTATED\x10\x1b\x12 \n" +
+	"\x1cEVENT_TYPE_INSTANCE_IMPAIRED\x10\x1cB5Z3github.com/spotd-project/spotd/gen/spotd/v1;spotdv1b\x06proto3"
 
 var (
 	file_spotd_v1_event_proto_rawDescOnce sync.Once

@@ -85,7 +85,8 @@ const (
 	Reason_REASON_SECOND_DAEMON Reason = 27
 	// spotd failed on this request by a fault of its own.
 	Reason_REASON_INTERNAL Reason = 28
-	// EC2 leaves the request short, in words that spotd does not know.
+	// EC2 fails a call or leaves the request short, for a reason that should pass
+	// or that spotd does not know.
 	Reason_REASON_UNEXPLAINED Reason = 29
 )
 

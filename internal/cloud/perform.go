@@ -1,0 +1,87 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+	"slices"
+)
+
+// An Outcome is how an action went.
+type Outcome struct {
+	Action Action
+	// Err is nil if it succeeded.
+	Err     *Error
+	Created Created
+	// Looked is set if a Create got no further than looking for its result.
+	Looked bool
+}
+
+// Reached reports whether a call on many ids succeeded for this one.
+func (o Outcome) Reached(id string) bool {
+	return o.Err == nil || len(o.Err.Unknown) > 0 && !slices.Contains(o.Err.Unknown, id)
+}
+
+// Perform carries out an action. The permit applies to those that can end an instance.
+func Perform(ctx context.Context, w Writer, action Action, permit Permit) Outcome {
+	o := Outcome{Action: action}
+	var err error
+	switch a := action.(type) {
+	case Create:
+		o.Created, o.Looked, err = create(ctx, w, a)
+	case Modify:
+		err = w.Modify(ctx, a.FleetChange)
+	case Cancel:
+		err = w.Cancel(ctx, a.Groups, permit)
+	case Terminate:
+		err = w.Terminate(ctx, a.Instances, permit)
+	case Tag:
+		err = w.Tag(ctx, a.Resources, a.Set, a.Remove)
+	case SetSourceDestCheck:
+		err = w.SetSourceDestCheck(ctx, a.Instance, a.On)
+	case SetCPUCredits:
+		err = w.SetCPUCredits(ctx, a.Instances, a.Credits)
+	case Register:
+		err = eachTargetGroup(ctx, a.TargetGroups, a.Instances, w.Register)
+	case Deregister:
+		err = eachTargetGroup(ctx, a.TargetGroups, a.Instances, w.Deregister)
+	case DeleteTemplate:
+		err = w.DeleteTemplate(ctx, a.ID)
+	case DeleteVersions:
+		err = w.DeleteTemplateVersions(ctx, a.Template, a.Versions)
+	}
+	if err != nil && !errors.As(err, &o.Err) {
+		o.Err = &Error{Class: Unavailable, Message: err.Error(), Ambiguous: true}
+	}
+	return o
+}
+
+func create(ctx context.Context, w Writer, a Create) (created Created, looked bool, err error) {
+	if a.LookFirst {
+		found, whole, err := w.Find(ctx, a.Intent)
+		if err == nil && !whole && a.Intent.Refused && !a.LastLook {
+			err = &Error{Class: NotFound, Message: "an earlier call may have taken effect and has yet to show"}
+		}
+		if err != nil || whole || a.Intent.Refused {
+			return found, true, err
+		}
+	}
+	created, err = w.Create(ctx, a.Intent)
+	return created, false, err
+}
+
+// eachTargetGroup goes on without the instances that a group does not know, and returns them as unknown.
+func eachTargetGroup(ctx context.Context, arns, ids []string, call func(context.Context, string, []string) error) error {
+	var partial error
+	var unknown []string
+	for _, arn := range arns {
+		err := call(ctx, arn, ids)
+		if e, ok := errors.AsType[*Error](err); ok && len(e.Unknown) > 0 {
+			unknown = append(unknown, e.Unknown...)
+			ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(e.Unknown, id) })
+			partial = &Error{Class: e.Class, Action: e.Action, Code: e.Code, Message: e.Message, Unknown: unknown}
+		} else if err != nil {
+			return err
+		}
+	}
+	return partial
+}

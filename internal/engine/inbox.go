@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"sync"
+	"time"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/reconcile"
+)
+
+// An inbox gathers a worker's news. It is safe for concurrent use.
+type inbox struct {
+	woken chan struct{}
+
+	mu       sync.Mutex
+	observed *cloud.Observation
+	outcomes []cloud.Outcome
+	inFlight map[*cloud.Action]bool
+	poked    bool
+	// writes counts finished actions. A read that began before the last one finished may not show it.
+	writes int
+	// newest is when the newest read so far began.
+	newest time.Time
+}
+
+func (in *inbox) wake() {
+	select {
+	case in.woken <- struct{}{}:
+	default:
+	}
+}
+
+// update changes the inbox, and wakes its worker.
+func (in *inbox) update(change func()) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	change()
+	in.wake()
+}
+
+// poke says that EC2 has news, which calls for a read.
+func (in *inbox) poke() { in.update(func() { in.poked = true }) }
+
+// forgetReads discards the reads that have begun so far.
+func (in *inbox) forgetReads() { in.update(func() { in.observed, in.writes = nil, in.writes+1 }) }
+
+// startRead returns the function that delivers a read which begins now, unless it has been overtaken by then.
+func (in *inbox) startRead() (deliver func(*cloud.Observation)) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	writes := in.writes
+	return func(observed *cloud.Observation) {
+		in.update(func() {
+			if writes == in.writes && !observed.At.Before(in.newest) {
+				in.observed, in.newest = observed, observed.At
+			}
+		})
+	}
+}
+
+// start notes that an action is in flight, and returns the function that delivers its outcome.
+func (in *inbox) start(action cloud.Action) (finish func(cloud.Outcome)) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.inFlight[&action] = true
+	return func(outcome cloud.Outcome) {
+		in.update(func() {
+			delete(in.inFlight, &action)
+			in.outcomes, in.observed, in.writes = append(in.outcomes, outcome), nil, in.writes+1
+		})
+	}
+}
+
+// take empties the inbox.
+func (in *inbox) take() (news reconcile.News, poked bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	news.Observed, news.Outcomes, poked = in.observed, in.outcomes, in.poked
+	in.observed, in.outcomes, in.poked = nil, nil, false
+	var actions []cloud.Action
+	for action := range in.inFlight {
+		actions = append(actions, *action)
+	}
+	news.InFlight = cloud.NewInFlight(actions)
+	return news, poked
+}

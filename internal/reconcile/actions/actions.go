@@ -1,0 +1,171 @@
+// Package actions turns a plan into calls to AWS, as plain data, and notes each
+// in the record so that it is committed before it is made.
+//
+// A driver for each kind of group launches capacity (fleet.go, spotrequest.go).
+// Gates stand before an instance is ready and before it ends (gates.go). One
+// check authorises every call that can end an instance (authorize.go).
+package actions
+
+import (
+	"slices"
+	"time"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/reconcile/goal"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// A Step is what the phases before this one have worked out.
+type Step struct {
+	Draft *record.Draft
+	Goal  goal.Goal
+	Input capacity.Input
+	Plan  capacity.Result
+}
+
+// GroupOf returns the group behind a unit, whose id is that of an instance or of an empty Spot Instance request.
+func (s Step) GroupOf(u capacity.Unit) *record.Group {
+	if m := s.Draft.Member(u.ID); m != nil {
+		return m.Group
+	}
+	return s.Draft.Group(u.ID)
+}
+
+// Options are what actions depend on beyond the step.
+type Options struct {
+	InFlight cloud.InFlight
+	// RecentRead is set if the decision has a read that is recent enough to retire instances on.
+	RecentRead bool
+	// DaemonStart is when this daemon began to act.
+	DaemonStart time.Time
+}
+
+// A Result is what to do.
+type Result struct {
+	// Actions are independent of each other.
+	Actions []cloud.Action
+	// Busy is set if any call is needed, even one that has to wait.
+	Busy bool
+	// Removed is set once a delete or a release has nothing left to do.
+	Removed bool
+}
+
+// A driver knows how one kind of group launches and lets go of instances.
+type driver interface {
+	// create makes the groups that the plan lacks.
+	create(s Step, q *queue)
+	// steer brings an open group into line with the plan.
+	steer(s Step, q *queue, g *record.Group)
+	// release returns those of some units of a group that can end now without an unwanted launch in their place.
+	release(s Step, g *record.Group, units []*capacity.Unit) []*capacity.Unit
+}
+
+var drivers = map[spotdv1.Kind]driver{
+	spotdv1.Kind_KIND_EC2_FLEET:     fleetDriver{},
+	spotdv1.Kind_KIND_SPOT_FLEET:    fleetDriver{},
+	spotdv1.Kind_KIND_SPOT_INSTANCE: requestDriver{},
+}
+
+// Take returns the actions that move EC2 towards the plan.
+func Take(s Step, opts Options) Result {
+	d := s.Draft
+	q := &queue{Options: opts, d: d, needed: map[cloud.Key]bool{}}
+	if d.Halted() {
+		answerClaim(q)
+		return Result{Actions: q.actions}
+	}
+
+	resumeIntents(q)
+	if q.RecentRead {
+		cancelGroups(s, q) // first, since a fleet that is cancelled needs no lower target
+	}
+	if !d.Deleting() {
+		launch(s, q)
+	}
+	if q.RecentRead && !keepsInstances(d) {
+		drain(s)
+		terminate(s, q)
+	}
+	deregister(q)
+	if d.Deleting() {
+		if finishRemoval(q) {
+			return Result{Removed: true}
+		}
+	} else {
+		configure(q)
+	}
+	busy := len(q.needed) > 0 || len(q.InFlight) > 0
+	pruneVersions(q)
+	claim(q)
+	q.dropNeedlessRetries()
+	return Result{Actions: q.actions, Busy: busy}
+}
+
+func launch(s Step, q *queue) {
+	d := s.Draft
+	if !s.Goal.Frozen {
+		drivers[d.Active.Spec.Kind].create(s, q)
+		createCover(s, q)
+	}
+	// EC2 modifies no one-time group.
+	steerable := func(g *record.Group) bool { return g != nil && g.Open() && !d.Active.OneTime() && !d.Expired() }
+	for _, g := range d.Groups {
+		if steerable(g) {
+			drivers[g.Public.Kind].steer(s, q, g)
+		}
+	}
+	if !steerable(s.Goal.Main) {
+		d.Progress.Target.SentGeneration = d.Desired.CapacityGeneration
+	}
+}
+
+// A queue gathers the actions of one decision.
+type queue struct {
+	Options
+	d       *record.Draft
+	actions []cloud.Action
+	// needed has the sorts of call that the goal has a use for, whether or not they are made now.
+	needed map[cloud.Key]bool
+}
+
+// try adds an action, unless its like failed too recently.
+func (q *queue) try(action cloud.Action) bool {
+	key := action.Key()
+	q.needed[key] = true
+	retry, target := q.d.Retry(key.Operation, key.Subject), cloud.TargetOf(action)
+	_, resizes := action.(cloud.Modify)
+	lower := target < retry.GetRefusedTarget() && (resizes || target > 0)
+	if !q.d.Passed(retry.GetRetryTime(), 0) && !lower {
+		return false
+	}
+	q.actions = append(q.actions, action)
+	return true
+}
+
+// tryAfterRead is try for upkeep, which a new read may show to be needless, and which waits for its like to finish.
+func (q *queue) tryAfterRead(action cloud.Action) {
+	key := action.Key()
+	q.needed[key] = true
+	if q.d.HasRead() && !slices.ContainsFunc(action.IDs(), func(id string) bool { return q.InFlight.Has(id, key.Operation) }) {
+		q.try(action)
+	}
+}
+
+// dropNeedlessRetries forgets the failures of calls that the goal has no more
+// use for. Only a decision with a recent read knows all that it has a use for.
+func (q *queue) dropNeedlessRetries() {
+	inFlight := map[statepb.Operation]bool{}
+	for key := range q.InFlight {
+		inFlight[key.Operation] = true
+	}
+	q.d.Progress.Retries = slices.DeleteFunc(q.d.Progress.Retries, func(r *statepb.Retry) bool {
+		needed := q.needed[cloud.Key{Operation: r.Operation, Subject: r.Subject}] || inFlight[r.Operation]
+		if needed || q.RecentRead {
+			r.Idle = !needed || cloud.IsOptional(r.Operation)
+		}
+		return !needed && q.RecentRead && q.d.Passed(r.RetryTime, 0)
+	})
+}

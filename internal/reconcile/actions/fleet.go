@@ -1,0 +1,151 @@
+package actions
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// fleetDriver drives EC2 Fleets and Spot Fleets, by their targets and their pools.
+type fleetDriver struct{}
+
+// AmountOf spreads a fleet's targets over the types of capacity.
+func AmountOf(t *statepb.Targets, fallback bool) capacity.Amount {
+	if fallback {
+		return capacity.Amount{capacity.Fallback: float64(record.Total(t))}
+	}
+	return capacity.Amount{capacity.OnDemand: float64(t.GetOnDemand()), capacity.Spot: float64(t.GetSpot())}
+}
+
+// TargetsOf is the reverse of [AmountOf].
+func TargetsOf(a capacity.Amount) *statepb.Targets {
+	return &statepb.Targets{Spot: capacity.RoundUp(a[capacity.Spot]), OnDemand: capacity.RoundUp(a[capacity.OnDemand] + a[capacity.Fallback])}
+}
+
+func (fleetDriver) create(s Step, q *queue) {
+	if s.Goal.Main == nil && !isCreating(s.Draft, cloud.OpCreate) {
+		ask := s.Plan.Ask
+		ask[capacity.Fallback] = 0
+		createFleet(s, q, &statepb.CreateFleet{Shape: s.Draft.Active.Shape, Targets: TargetsOf(ask)})
+	}
+}
+
+// createCover makes the on-demand fleet that covers a Spot shortage, whatever the request's kind.
+func createCover(s Step, q *queue) {
+	if s.Goal.Cover == nil && s.Goal.Fallback > 0 && !isCreating(s.Draft, cloud.OpCreateFallback) {
+		targets := &statepb.Targets{OnDemand: capacity.RoundUp(s.Plan.Ask[capacity.Fallback])}
+		createFleet(s, q, &statepb.CreateFleet{Shape: s.Draft.Active.FallbackShape(), Targets: targets, Fallback: true})
+	}
+}
+
+func createFleet(s Step, q *queue, call *statepb.CreateFleet) {
+	overrides, lacking := overridesFor(s.Draft, s.Goal.Preferred.List)
+	if createVersions(q, lacking); overrides != nil {
+		call.Overrides, call.Started, call.TagEpoch = overrides, s.Draft.Started(), s.Draft.TagEpoch()
+		intend(q, &statepb.Intent{Call: &statepb.Intent_Fleet{Fleet: call}})
+	}
+}
+
+func (fleetDriver) steer(s Step, q *queue, g *record.Group) {
+	d, have, want := s.Draft, g.Config.Targets, TargetsOf(s.Plan.Targets[g.ID()])
+	needsPools := s.Goal.NeedsPools(g)
+	var overrides []*statepb.Override
+	if needsPools { // templates can be made while an earlier change is under way
+		var lacking []int32
+		overrides, lacking = overridesFor(d, s.Goal.Preferred.List)
+		createVersions(q, lacking)
+		q.needed[cloud.Key{Operation: cloud.OpSetPools, Subject: g.ID()}] = true
+	}
+	// The target is spotd's to set if a user has just named one, or a new read shows no sign that others have.
+	uncontested := d.HasRead() && !g.Contested()
+	resizes := !proto.Equal(want, have)
+	switch {
+	case g.Change != nil, resizes && !uncontested && !d.CapacityUnsent():
+		return // EC2 takes one modify at a time
+	case overrides != nil && modify(s, q, g, want, overrides):
+	case needsPools: // growing now would launch from the old pools, but shrinking need not wait
+		if lower := (&statepb.Targets{Spot: min(want.Spot, have.GetSpot()), OnDemand: min(want.OnDemand, have.GetOnDemand())}); !proto.Equal(lower, have) {
+			modify(s, q, g, lower, nil)
+		}
+	case resizes || g.Resend.GetTotal():
+		modify(s, q, g, want, nil)
+	default:
+		g.Resend = nil // an outdated fleet's pools no longer matter
+	}
+	if g == s.Goal.Main && d.CapacityUnsent() && proto.Equal(g.Sent().Targets, want) && (g.Change.GetTotal() || uncontested) {
+		d.Progress.Target.SentGeneration, g.TrimDue = d.Desired.CapacityGeneration, true
+	}
+}
+
+// modify sends absolute targets, and only what differs: an untouched target may be an autoscaler's.
+func modify(s Step, q *queue, g *record.Group, want *statepb.Targets, overrides []*statepb.Override) bool {
+	have := g.Config.Targets
+	change := cloud.FleetChange{GroupRef: cloud.GroupRef{ID: g.ID(), Kind: g.Public.Kind}, Overrides: overrides}
+	if g.Resend.GetTotal() || !proto.Equal(want, have) {
+		change.Total = new(record.Total(want))
+	}
+	if (g.Resend.GetOnDemand() || want.OnDemand != have.GetOnDemand()) && !g.Public.Fallback {
+		change.OnDemand = new(want.OnDemand)
+	}
+	if !q.try(cloud.Modify{FleetChange: change}) {
+		return false
+	}
+
+	counted, raises := countedBy(s, g).Total(), record.Total(want) > record.Total(have)
+	if overrides != nil || raises && capacity.Covers(counted, float64(record.Total(have))) {
+		g.Trouble, g.TroubleAfter = nil, timestamppb.New(s.Draft.Now.Truncate(time.Second))
+	}
+	// The heavy instance that fills a raised target must not make a lighter one surplus.
+	weighted := slices.ContainsFunc(s.Input.Units, func(u capacity.Unit) bool { return u.Weight != 1 }) ||
+		slices.ContainsFunc(g.Config.Overrides, func(o *statepb.Override) bool { return record.WeightOf(o.Pool) != 1 })
+	if raises && weighted && !capacity.Covers(counted, float64(record.Total(want))) {
+		g.TrimTime = nil
+	}
+	shrinking := capacity.Fleet{Highest: AmountOf(g.Highest(), g.Public.Fallback)}.Exceeds(s.Input.Want)
+	g.Change = &statepb.Change{
+		Config: &statepb.Config{Targets: want, Overrides: overrides},
+		Pools:  overrides != nil, Total: change.Total != nil, Holding: s.Goal.Frozen && !shrinking,
+	}
+	if overrides == nil {
+		g.Change.Config.Overrides = g.Config.Overrides
+	}
+	return true
+}
+
+// countedBy returns the capacity that a fleet counts towards its targets, less what is being terminated.
+func countedBy(s Step, g *record.Group) (counted capacity.Amount) {
+	for i := range s.Input.Units {
+		if u := &s.Input.Units[i]; u.Fleet == g.ID() && u.Counts() && u.Stage != capacity.Ending {
+			counted[u.Type] += u.Weight
+		}
+	}
+	return counted
+}
+
+// release lets an instance end if the fleet still has its target without it, or
+// if what it would launch instead is wanted. That need not wait for a modify
+// that is under way, so a stream of scales cannot starve terminations.
+func (fleetDriver) release(s Step, g *record.Group, units []*capacity.Unit) []*capacity.Unit {
+	if g.Phase != record.GroupOpen || g.Confirmation != nil || g.Contested() || g.Public.TargetCapacity > record.Total(g.Highest()) {
+		return nil // the last read does not vouch for its target
+	}
+	highest, planned, counted := AmountOf(g.Highest(), g.Public.Fallback), s.Plan.Targets[g.ID()], countedBy(s, g)
+	rightPools := !s.Goal.Keeps(g) || s.Goal.HasPools(g)
+	return slices.DeleteFunc(units, func(u *capacity.Unit) bool {
+		if !u.Counts() || rightPools && highest[u.Type] <= planned[u.Type] {
+			return false
+		}
+		if !capacity.Covers(counted[u.Type]-u.Weight, highest[u.Type]) {
+			return true
+		}
+		counted[u.Type] -= u.Weight
+		return false
+	})
+}

@@ -1,0 +1,82 @@
+package actions
+
+import (
+	"slices"
+	"time"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/record"
+)
+
+// A gate reports whether it still holds an instance back.
+type gate func(d *record.Draft, m *record.Member) bool
+
+// readyGates stand between running and ready. configure.go makes the calls that open them.
+var readyGates = []gate{
+	lacksBlueprint, lacksChecks, lacksSignal,
+	lacksTags, lacksVolumeTags, lacksSourceDestCheck, lacksCPUCredits, lacksRegistration, lacksTargetHealth,
+}
+
+// PassGates moves instances on whose gates have opened: towards being ready,
+// or, through their drain hook and target groups, towards their end.
+func PassGates(d *record.Draft, daemonStart time.Time) {
+	for _, m := range d.Members {
+		switch {
+		case m.Gone():
+		case m.Draining():
+			m.Leaving().ContinueDrain(daemonStart)
+		case m.Readiness != record.Unready && m.Checks == record.ChecksImpaired:
+			m.Readying().Demote()
+		case m.Readiness == record.Ready || !m.Running():
+		case m.Readiness == record.Provisional || !slices.ContainsFunc(readyGates, func(holds gate) bool { return holds(d, m) }):
+			promote(d, m)
+		}
+	}
+}
+
+// promote trusts a signal only once status checks bear it out, or have had until the deadline to object.
+func promote(d *record.Draft, m *record.Member) {
+	if !d.Active.AwaitsSignal() || m.Checks == record.ChecksPassed || d.HasRead() && d.Passed(m.StartTime, d.Deadline()) {
+		m.Readying().Promote(record.Ready)
+	} else if m.Readiness == record.Unready {
+		m.Readying().Promote(record.Provisional)
+	}
+}
+
+func lacksBlueprint(_ *record.Draft, m *record.Member) bool { return m.Blueprint == 0 }
+
+func lacksChecks(d *record.Draft, m *record.Member) bool {
+	return m.Checks == record.ChecksImpaired || d.Active.AwaitsChecks() && m.Checks != record.ChecksPassed
+}
+
+func lacksSignal(_ *record.Draft, m *record.Member) bool {
+	return m.AwaitedHook() == spotdv1.Hook_HOOK_READY
+}
+
+func lacksTags(d *record.Draft, m *record.Member) bool {
+	return record.NeedsTags(m.Tagging, d.Progress.Tags)
+}
+
+func lacksVolumeTags(d *record.Draft, m *record.Member) bool {
+	tags := d.Progress.VolumeTags
+	return len(m.Volumes) > 0 && record.NeedsTags(m.VolumeTagging, tags) || m.VolumesDue && len(tags.GetTags()) > 0
+}
+
+func lacksSourceDestCheck(_ *record.Draft, m *record.Member) bool {
+	if want := m.WantedSourceDestCheck(); want != nil {
+		return m.SourceDestCheck == nil || *m.SourceDestCheck != *want
+	}
+	return m.SourceDestCheck != nil && !*m.SourceDestCheck // back to EC2's default
+}
+
+func lacksCPUCredits(_ *record.Draft, m *record.Member) bool {
+	return !m.CpuCreditsSet && m.Launch().GetCpuCredits() != spotdv1.CpuCredits_CPU_CREDITS_UNSPECIFIED
+}
+
+func lacksRegistration(_ *record.Draft, m *record.Member) bool {
+	return m.Registration == record.Unregistered && len(m.Group.TargetGroups()) > 0
+}
+
+func lacksTargetHealth(d *record.Draft, m *record.Member) bool {
+	return m.Registration == record.Registered && d.Active.AwaitsChecks()
+}

@@ -1,0 +1,81 @@
+package actions
+
+import (
+	"slices"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+func isRelease(d *record.Draft) bool { return d.Desired.Deletion == statepb.Deletion_DELETION_RELEASE }
+
+func keepsInstances(d *record.Draft) bool {
+	return isRelease(d) || d.Desired.Deletion == statepb.Deletion_DELETION_KEEP_INSTANCES
+}
+
+// finishRemoval takes the last steps of a delete or a release, once all that
+// was to end has, and reports whether nothing is left.
+func finishRemoval(q *queue) bool {
+	d := q.d
+	if !keepsInstances(d) {
+		tagKeptVolumes(q)
+	}
+	groupLeft := func(g *record.Group) bool {
+		switch {
+		case isRelease(d):
+			return g.Phase != record.GroupOpen && !g.Ended()
+		case keepsInstances(d):
+			return !g.Ended()
+		}
+		return g.Phase != record.GroupClosed
+	}
+	memberLeft := func(m *record.Member) bool {
+		return !m.Ended() && (!keepsInstances(d) || !m.Gone() && (m.Ending() || m.Retirement == record.Unanswered))
+	}
+	if len(d.Progress.Intents)+len(q.actions)+len(q.InFlight) > 0 || slices.ContainsFunc(d.Groups, groupLeft) || slices.ContainsFunc(d.Members, memberLeft) {
+		return false
+	}
+	if call := disown(d); len(call.Holders) > 0 {
+		q.tryAfterRead(call)
+		return false
+	}
+	if d.Progress.TemplateId != "" {
+		q.try(cloud.DeleteTemplate{ID: d.Progress.TemplateId})
+		return false
+	}
+	for _, m := range d.Members {
+		if !m.Gone() {
+			m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_KEPT, "is left running")
+		}
+	}
+	if isRelease(d) {
+		d.Emit(spotdv1.EventType_EVENT_TYPE_DELETED, "released")
+	} else {
+		d.Emit(spotdv1.EventType_EVENT_TYPE_DELETED, "deleted")
+	}
+	return true
+}
+
+// disown returns the call that takes spotd's tags off what is left behind.
+func disown(d *record.Draft) cloud.Tag {
+	call := cloud.Tag{Purpose: cloud.TagToDisown, Remove: []string{cloud.TagOwner, cloud.TagRequest, cloud.TagIntent, cloud.TagClaim}}
+	for _, m := range d.Members {
+		if m.Configurable() && m.Tagging != nil {
+			if call.Holders = append(call.Holders, m.ID()); len(m.Instance.KeptVolumes) > 0 {
+				call.Resources = append(call.Resources, m.Volumes...)
+			}
+		}
+	}
+	for _, g := range d.Groups {
+		if isRelease(d) && !g.Ended() && g.Tagging != nil {
+			call.Holders = append(call.Holders, g.ID())
+		}
+	}
+	if isRelease(d) && d.Progress.TemplateId != "" {
+		call.Holders = append(call.Holders, d.Progress.TemplateId) // the fleet still launches from it
+	}
+	call.Resources = append(call.Resources, call.Holders...)
+	return call
+}

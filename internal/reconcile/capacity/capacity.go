@@ -1,0 +1,202 @@
+// Package capacity decides which instances may leave and how much capacity to
+// ask for. It works on plain numbers, and knows nothing of EC2 or of the store.
+//
+// Every plan keeps this invariant:
+//
+//   - A ready instance leaves only if the ready instances that stay still meet
+//     the target. With a surge of 0, one may leave ahead of its replacement.
+//   - What stays and what is asked for add up to at most the target plus the
+//     surge. An instance is launched whole, so weights can round that up.
+//   - Instances that drain use up the surge, but never keep the request from
+//     asking for its target.
+//   - A protected instance never leaves.
+//
+// A scale, a rollout, a rollback, the return from on-demand and a delete are
+// all the same to it: only the target and the versions of the units differ.
+// [Plan] takes one step, and [Complete] repeats it to the end.
+package capacity
+
+import "math"
+
+// A Type is capacity that EC2 fills apart from the rest.
+type Type int
+
+// The types of capacity.
+const (
+	OnDemand Type = iota
+	Spot
+	Fallback // on-demand capacity that covers a Spot shortage
+)
+
+// An Amount has a capacity for each Type.
+type Amount [3]float64
+
+// Total adds up the types.
+func (a Amount) Total() float64 { return a[OnDemand] + a[Spot] + a[Fallback] }
+
+// Input is what a request wants, and what it has.
+type Input struct {
+	Want Amount
+	// Surge is how far above Want replacements may go. With 0, an instance leaves before its replacement is launched.
+	Surge float64
+	// MaxFallback caps fallback capacity, its surge included.
+	MaxFallback float64
+	// Frozen is set if nothing may be launched.
+	Frozen bool
+	// FixedAddress is set if an instance holds something that its successor needs.
+	FixedAddress bool
+	// QuotaFull is set if nothing can be launched until something ends.
+	QuotaFull bool
+
+	// Fleets has those that may still launch instances.
+	Fleets []Fleet
+	Units  []Unit
+}
+
+// Target is the capacity that is meant to be ready.
+func (in Input) Target() float64 { return in.Want[OnDemand] + in.Want[Spot] }
+
+// A Fleet launches instances up to its targets.
+type Fleet struct {
+	ID   string
+	Role Role
+	// Sent has the targets that it was last given, and Highest the most that it may be launching towards.
+	Sent, Highest Amount
+}
+
+// Role is what a fleet is still good for.
+type Role int
+
+// The roles of a fleet.
+const (
+	Main    Role = iota // launches the up-to-date Spot and on-demand capacity
+	Cover               // launches the up-to-date fallback capacity
+	Standby             // is outdated but known to work, so it makes good its losses while a rollout is held
+	Old                 // is outdated, and only keeps what it has
+	Failing             // is outdated and its instances die, so it only keeps those that are ready
+)
+
+// A Unit is kept or retired as a whole: an instance of a fleet, or a Spot
+// Instance request with its instance, if it has one.
+type Unit struct {
+	ID string
+	// Fleet is empty for a Spot Instance request.
+	Fleet  string
+	Type   Type
+	Weight float64
+	Zone   string
+	// Born orders units by age.
+	Born int64
+
+	Version Version
+	Health  Health
+	Stage   Stage
+	// Unsure is set if it may be gone or broken already, so that nothing leaves on its account.
+	Unsure bool
+	// Drained is set if it could end now, with no drain to wait for.
+	Drained bool
+	// Trimmable is set if it may leave for being beyond the target. spotd trims
+	// only what a user's change made surplus, never what others launched.
+	Trimmable bool
+	Protected bool
+}
+
+// Version is how a unit compares with what the request launches now.
+type Version int
+
+// The versions of a unit.
+const (
+	Current Version = iota
+	Outdated
+	Failed // outdated, and not expected to become ready
+)
+
+// Health is how much a unit would be missed, from the least to the most.
+type Health int
+
+// The degrees of health.
+const (
+	ShuttingDown Health = iota
+	Empty               // a Spot Instance request with no instance
+	Stopped
+	Superseded // at risk, and its fleet replaces it by itself
+	Warned     // about to be reclaimed
+	Unready
+	AtRisk // ready, but more likely than others to be reclaimed
+	Ready
+)
+
+// Stage is how far a unit has come on its way out.
+type Stage int
+
+// The stages of a unit.
+const (
+	Staying  Stage = iota
+	Draining       // an earlier plan let it leave, which can be taken back
+	Spent          // it has been told to stop its work, and never counts as ready again
+	Ending         // EC2 has been told to end it
+)
+
+// A Result is one step towards what a request wants.
+type Result struct {
+	// Fates has an entry for each unit.
+	Fates []Fate
+	// Floor is the ready capacity that the units that leave must leave behind.
+	Floor float64
+	// Ask is how much up-to-date capacity to have now, what exists included.
+	Ask Amount
+	// Targets has whole numbers for each fleet.
+	Targets map[string]Amount
+}
+
+// Fate is what happens to a unit.
+type Fate int
+
+// The fates of a unit.
+const (
+	Stay  Fate = iota
+	Wait       // it is unwanted, but cannot be spared yet
+	Leave      // it drains, and then ends
+)
+
+// Plan works out the next step.
+func Plan(in Input) Result {
+	fates := pick(in)
+	p := planner{in, fates}
+	targets, promised := p.windDown()
+	ask, lack := p.share(promised)
+	p.setCurrentTargets(targets, ask, lack)
+	return Result{Fates: fates, Floor: floor(in), Ask: ask, Targets: targets}
+}
+
+// Counts reports whether whatever launched a unit sees no need to replace it.
+func (u *Unit) Counts() bool {
+	return u.Health >= Warned || u.Fleet == "" && u.Health != ShuttingDown
+}
+
+// Dependable returns the ready capacity that a unit can be trusted to provide.
+func (u *Unit) Dependable() float64 {
+	if u.Health < AtRisk || u.Unsure || u.Stage >= Spent {
+		return 0
+	}
+	return u.Weight
+}
+
+// MayServe reports whether ending a unit could lower ready capacity.
+func (u *Unit) MayServe() bool {
+	return u.Health >= Superseded && u.Health != Unready && u.Stage < Spent
+}
+
+// epsilon absorbs the rounding in sums of fractional weights.
+const epsilon = 1e-6
+
+// Covers reports whether one capacity is at least another.
+func Covers(have, need float64) bool { return have >= need-epsilon }
+
+// RoundUp returns the least whole target that covers a capacity.
+func RoundUp(capacity float64) int32 { return int32(math.Ceil(capacity - epsilon)) }
+
+func roundDown(capacity float64) float64 { return math.Floor(capacity + epsilon) }
+
+// Tidy drops the noise that adding up floats leaves.
+func Tidy(sum float64) float64 { return math.Round(sum/epsilon) / (1 / epsilon) }

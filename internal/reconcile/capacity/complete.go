@@ -1,0 +1,77 @@
+package capacity
+
+import (
+	"math"
+	"slices"
+)
+
+// exactRounds is how many steps Complete takes with the real surge. By then a
+// rollout only repeats itself, so the rest is done in one.
+const exactRounds = 8
+
+// A Forecast is what plans come to if EC2 launches all that they ask for.
+type Forecast struct {
+	// Ends has an entry for each unit.
+	Ends []bool
+	// LowestReady is the least ready capacity on the way, up to the target.
+	LowestReady float64
+	// Batch is the most units that are replaced in one step.
+	Batch int
+}
+
+// Complete runs [Plan] until no unit is waiting to leave.
+func Complete(in Input) Forecast {
+	f := Forecast{Ends: make([]bool, len(in.Units))}
+	// places has the index in Ends of each unit, or -1 for one that a plan launched.
+	places, heaviest := make([]int, len(in.Units)), 0.0
+	in.Units = slices.Clone(in.Units)
+	for i := range in.Units {
+		u := &in.Units[i]
+		u.Unsure, u.Drained = false, true
+		u.Trimmable = u.Trimmable || slices.ContainsFunc(in.Fleets, func(f Fleet) bool { return f.ID == u.Fleet && f.Exceeds(in.Want) })
+		places[i], heaviest, f.LowestReady = i, max(heaviest, u.Weight), f.LowestReady+u.Dependable()
+	}
+	in.Fleets, f.LowestReady = nil, min(f.LowestReady, in.Target())
+
+	for round := 0; round < 2*exactRounds; round++ {
+		if round == exactRounds {
+			in.Surge = math.MaxInt32
+		}
+		plan := Plan(in)
+		var units []Unit
+		var next []int
+		var have Amount
+		var stillReady float64
+		replaced, dips := 0, false
+		for i, u := range in.Units {
+			if plan.Fates[i] == Leave {
+				if dips = dips || u.MayServe(); places[i] >= 0 {
+					f.Ends[places[i]], replaced = true, replaced+1
+				}
+				continue
+			}
+			stillReady += u.Dependable()
+			if plan.Fates[i] == Stay && u.Counts() {
+				have[u.Type], u.Health = have[u.Type]+u.Weight, Ready
+			}
+			units, next = append(units, u), append(next, places[i])
+		}
+		if dips && !Covers(stillReady, in.Target()) {
+			f.LowestReady = min(f.LowestReady, plan.Floor)
+		}
+		if round > 0 && round < exactRounds {
+			f.Batch = max(f.Batch, replaced)
+		}
+		if !slices.Contains(plan.Fates, Wait) {
+			break
+		}
+		for t, ask := range plan.Ask {
+			if !Covers(have[t], ask) {
+				weight := math.Ceil((ask-have[t])/heaviest) * heaviest
+				units, next = append(units, Unit{Type: Type(t), Weight: weight, Health: Ready}), append(next, -1)
+			}
+		}
+		in.Units, places = units, next
+	}
+	return f
+}

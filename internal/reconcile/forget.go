@@ -1,0 +1,47 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/spotd-project/spotd/internal/reconcile/actions"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// forget drops what can no longer matter, so that a record does not grow with its age.
+func forget(s actions.Step) {
+	d := s.Draft
+	if slices.ContainsFunc(d.Groups, func(g *record.Group) bool { return g.Phase == record.GroupClosed }) {
+		occupied, surplus := d.Occupied(), map[string]bool{}
+		for i, u := range s.Input.Units {
+			surplus[u.ID] = s.Plan.Fates[i] == capacity.Leave
+		}
+		d.ForgetGroups(func(g *record.Group) bool {
+			return g.Phase == record.GroupClosed && !occupied[g] && (!s.Goal.Keeps(g) || surplus[g.ID()])
+		})
+	}
+
+	// An intent, or an instance that EC2 has yet to list, may stem from any recent blueprint.
+	p := d.Progress
+	if len(p.Intents) > 0 || len(p.Blueprints) <= actions.KeptVersions {
+		return
+	}
+	used, pools := map[int32]bool{}, slices.Clone(d.Active.Allowed.List)
+	for _, g := range d.Groups {
+		pools = slices.Concat(pools, record.PoolsOf(g.Config), record.PoolsOf(g.Sent()))
+	}
+	for _, pool := range pools {
+		used[pool.Blueprint] = true
+	}
+	for _, m := range d.Members {
+		used[m.Blueprint] = true
+	}
+	for _, v := range p.Versions {
+		used[v.Blueprint] = true
+	}
+	if len(p.Blueprints) > len(used)+actions.KeptVersions {
+		oldest := slices.IndexFunc(p.Blueprints, func(b *statepb.KnownBlueprint) bool { return !used[b.Id] })
+		p.Blueprints = slices.Delete(p.Blueprints, oldest, oldest+1)
+	}
+}

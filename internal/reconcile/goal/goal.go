@@ -1,0 +1,154 @@
+// Package goal works out what should run now: the target, the revision and its
+// pools, and the on-demand capacity that covers a shortage. The policies that
+// overrule the spec are here: rollback, fallback, the breaker and pool cooldowns.
+//
+// Each policy's timer follows its own revision or cause, so a change of the
+// target restarts none of them.
+package goal
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// A Goal is what a request works towards. Its revision is the draft's Active.
+type Goal struct {
+	Target *statepb.Targets
+	// Fallback is the on-demand capacity that covers a Spot shortage.
+	Fallback int32
+	// Surge is how far above the target replacements may go.
+	Surge int32
+	// Canary is set until an instance of the revision on trial is ready. Only one replacement is launched until then.
+	Canary       bool
+	FixedAddress bool
+	// Frozen is set if nothing may be launched.
+	Frozen bool
+	// Preferred has the allowed pools in which new instances are launched.
+	Preferred record.PoolSet
+	// Main and Cover are the fleets that launch the target and the fallback. Either may be nil.
+	Main, Cover *record.Group
+
+	d *record.Draft
+}
+
+// Update applies the policies to a draft, and returns the goal that results.
+func Update(d *record.Draft) Goal {
+	updateBreaker(d)
+	updateRollout(d)
+	updateTarget(d)
+	updateFallback(d)
+	updateCooldowns(d)
+
+	g := of(d)
+	for _, group := range d.Groups {
+		if g.Keeps(group) {
+			group.Revision = d.Active.Revision
+		}
+	}
+	return g
+}
+
+func of(d *record.Draft) Goal {
+	target := d.Progress.Target.Value
+	g := Goal{
+		Target:       target,
+		Fallback:     d.Progress.Fallback.GetCapacity(),
+		Surge:        spec.Surge(d.Active.Spec, record.Total(target)),
+		Canary:       d.OnTrial() && !slices.ContainsFunc(d.Members, func(m *record.Member) bool { return proves(m) && ofActiveRevision(d, m) }),
+		FixedAddress: spec.HasFixedAddress(d.Active.Spec),
+		Frozen:       d.Deleting() || d.Expired() || breakerOpen(d),
+		Preferred:    preferredPools(d),
+		d:            d,
+	}
+	for _, group := range d.Groups {
+		switch {
+		case !group.IsFleet() || !group.Current():
+		case group.Public.Fallback:
+			g.Cover = group
+		case g.Main == nil || !g.Preferred.Equals(record.PoolsOf(g.Main.Sent())):
+			g.Main = group
+		}
+	}
+	return g
+}
+
+// updateTarget takes the spec's capacity, or lets a target that others set stand where on_drift says so.
+func updateTarget(d *record.Draft) {
+	s, target := d.Active.Spec, d.Progress.Target
+	onDemand := min(s.GetOnDemandCapacity(), s.GetCapacity())
+	declared := &statepb.Targets{Spot: s.GetCapacity() - onDemand, OnDemand: onDemand}
+
+	raised := record.Total(target.Value) > record.Total(declared)
+	stands := target.Source == record.FromOutside && !d.CapacityUnsent() && (!d.Active.Repairs() || raised && !d.Active.Enforces())
+	if !stands || proto.Equal(target.Value, declared) {
+		target.Value, target.Source, target.Time = declared, record.FromSpec, nil
+	}
+	if !d.Active.UsesFleet() {
+		target.Value = &statepb.Targets{Spot: record.Total(target.Value)}
+	}
+	if d.Deleting() {
+		target.Value, target.Source = &statepb.Targets{}, record.FromSpec
+	}
+}
+
+// Keeps reports whether a group is part of the goal.
+func (g Goal) Keeps(group *record.Group) bool {
+	return group == g.Main || group == g.Cover || !group.IsFleet() && group.Current()
+}
+
+// Unwanted returns why an instance has no place in the goal, however high the target. It is 0 if it has one.
+func (g Goal) Unwanted(m *record.Member) spotdv1.RetireReason {
+	d := g.d
+	switch {
+	case d.Deleting():
+		return spotdv1.RetireReason_RETIRE_REASON_DELETED
+	case m.Group.Public.Fallback && g.Fallback == 0:
+		return spotdv1.RetireReason_RETIRE_REASON_FALLBACK_OVER
+	case g.Abandons(m.Group, m):
+		return spotdv1.RetireReason_RETIRE_REASON_ORPHANED
+	case m.Current() && g.Keeps(m.Group):
+		if m.Foreign && d.Active.Enforces() && !m.Group.KeepsDisks() && !d.Active.OneTime() {
+			return spotdv1.RetireReason_RETIRE_REASON_DRIFT
+		}
+		return 0
+	case d.Progress.Rollout.Failures[m.Instance.Revision] != nil:
+		return spotdv1.RetireReason_RETIRE_REASON_ROLLED_BACK
+	case m.Instance.Revision == d.Active.Revision && !m.Group.Open():
+		return spotdv1.RetireReason_RETIRE_REASON_ORPHANED
+	}
+	return spotdv1.RetireReason_RETIRE_REASON_OUTDATED
+}
+
+// NeedsPools reports whether a fleet of the goal's would launch something other than the goal.
+func (g Goal) NeedsPools(fleet *record.Group) bool {
+	if !fleet.IsFleet() || !g.Keeps(fleet) || fleet.Inline || g.d.Active.OneTime() {
+		return false
+	}
+	sent := fleet.Sent()
+	return fleet.Resend.GetPools() && !fleet.Change.GetPools() || !g.Preferred.Equals(record.PoolsOf(sent)) ||
+		slices.ContainsFunc(sent.Overrides, func(o *statepb.Override) bool {
+			v := g.d.OwnVersion(o.Template)
+			return v != nil && v.TagEpoch != g.d.TagEpoch()
+		})
+}
+
+// HasPools reports whether a fleet is known to launch only from the goal's pools.
+func (g Goal) HasPools(fleet *record.Group) bool {
+	return !fleet.Resend.GetPools() && g.Preferred.Equals(record.PoolsOf(fleet.Config))
+}
+
+// Replacing reports whether anything still runs, or could be launched, that the goal does not describe.
+func (g Goal) Replacing() bool {
+	d := g.d
+	return d.Active.UsesFleet() && g.Main == nil ||
+		slices.ContainsFunc(d.Members, func(m *record.Member) bool { return !m.Gone() && g.Unwanted(m) != 0 }) ||
+		slices.ContainsFunc(d.Groups, func(group *record.Group) bool {
+			return !group.Ended() && (!g.Keeps(group) || group.IsFleet() && !g.HasPools(group))
+		})
+}

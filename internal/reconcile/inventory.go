@@ -1,0 +1,145 @@
+package reconcile
+
+import (
+	"slices"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/reconcile/actions"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/reconcile/goal"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// inventory puts a request and its goal into the plain values that capacity works on.
+func inventory(d *record.Draft, g goal.Goal) capacity.Input {
+	isQuota := func(f *statepb.Failure) bool { return f.GetClass() == cloud.Quota || f.GetClass() == cloud.PriceCap }
+	in := capacity.Input{
+		Want:         actions.AmountOf(g.Target, false),
+		Surge:        float64(g.Surge),
+		MaxFallback:  float64(d.Active.Spec.Fallback.GetMaxCapacity()),
+		Frozen:       g.Frozen,
+		FixedAddress: g.FixedAddress,
+		QuotaFull:    slices.ContainsFunc(d.FailedCalls(), isQuota),
+		Units:        make([]capacity.Unit, 0, len(d.Members)),
+	}
+	if in.Want[capacity.Fallback] = float64(g.Fallback); g.Canary {
+		in.Surge = min(in.Surge, 1)
+	}
+
+	// A Spot Instance request has one instance at a time. An earlier one has ended, though no read may show it yet.
+	newest := map[*record.Group]*record.Member{}
+	for _, m := range d.Members {
+		if other := newest[m.Group]; !m.Gone() && (other == nil || m.JoinTime.AsTime().After(other.JoinTime.AsTime())) {
+			newest[m.Group] = m
+		}
+	}
+	for _, m := range d.Members {
+		if !m.Ended() && (m.Group.IsFleet() || m.Gone() || m == newest[m.Group] || !g.Keeps(m.Group)) {
+			in.Units = append(in.Units, unitOf(d, g, m))
+		}
+	}
+	for _, group := range d.Groups {
+		in.QuotaFull = in.QuotaFull || isQuota(group.Trouble)
+		if group.IsFleet() && !group.Ended() {
+			in.Fleets = append(in.Fleets, fleetOf(d, g, group))
+		} else if !group.IsFleet() && newest[group] == nil && (g.Keeps(group) || !group.Ended()) {
+			in.Units = append(in.Units, emptyRequest(g, group))
+		}
+	}
+	return in
+}
+
+func fleetOf(d *record.Draft, g goal.Goal, group *record.Group) capacity.Fleet {
+	fallback := group.Public.Fallback
+	f := capacity.Fleet{ID: group.ID(), Role: capacity.Old, Sent: actions.AmountOf(group.Sent().Targets, fallback), Highest: actions.AmountOf(group.Highest(), fallback)}
+	switch {
+	case group == g.Main:
+		f.Role = capacity.Main
+	case group == g.Cover:
+		f.Role = capacity.Cover
+	case group.Failing:
+		f.Role = capacity.Failing
+	case group.Open() && group.Revision <= d.Progress.Rollout.Good && !group.KeepsDisks(): // nobody could consent to a new instance's disks
+		f.Role = capacity.Standby
+	}
+	return f
+}
+
+func emptyRequest(g goal.Goal, request *record.Group) capacity.Unit {
+	u := capacity.Unit{
+		ID: request.ID(), Type: capacity.Spot, Weight: 1, Zone: request.Config.Overrides[0].Pool.Zone, Born: request.CreateTime.GetSeconds(),
+		Health: capacity.Empty, Drained: true,
+	}
+	if !g.Keeps(request) || g.Abandons(request, nil) {
+		u.Version = capacity.Failed
+	}
+	if request.Phase == record.GroupCancelling || request.Phase == record.GroupCancelled {
+		u.Stage = capacity.Ending
+	} else if request.Phase == record.GroupUnanswered {
+		u.Stage = capacity.Draining
+	}
+	return u
+}
+
+func unitOf(d *record.Draft, g goal.Goal, m *record.Member) capacity.Unit {
+	i := m.Instance
+	u := capacity.Unit{
+		ID: i.Id, Type: capacity.Spot, Weight: i.Weight, Zone: i.Zone, Born: i.LaunchTime.GetSeconds(),
+		Health:    healthOf(m),
+		Stage:     stageOf(m),
+		Unsure:    !m.Listed() || m.Readiness == record.Provisional || m.Retirement == record.Unanswered,
+		Drained:   m.MayEnd(),
+		Trimmable: m.Listed() && m.Group.TrimTime != nil && i.LaunchTime.AsTime().Before(m.Group.TrimTime.AsTime().Add(record.LaunchSlack)),
+		Protected: m.Protected(),
+	}
+	if m.Group.IsFleet() {
+		if u.Fleet = m.Group.ID(); m.Group.Public.Fallback {
+			u.Type = capacity.Fallback
+		} else if i.OnDemand {
+			u.Type = capacity.OnDemand
+		}
+	}
+	// An instance that a scale-in has finished with is not being replaced, whatever has become of its group since.
+	scaledIn := u.Stage >= capacity.Spent && (i.RetireReason == spotdv1.RetireReason_RETIRE_REASON_SCALE_IN || i.RetireReason == spotdv1.RetireReason_RETIRE_REASON_FALLBACK_OVER)
+	switch {
+	case scaledIn || g.Unwanted(m) == 0:
+	case d.Progress.Rollout.Failures[i.Revision] != nil || g.Abandons(m.Group, m) || m.Group.Failing && !m.Group.Open():
+		u.Version = capacity.Failed
+	default:
+		u.Version = capacity.Outdated
+	}
+	return u
+}
+
+func healthOf(m *record.Member) capacity.Health {
+	switch {
+	case m.Gone():
+		return capacity.ShuttingDown
+	case !m.Live():
+		return capacity.Stopped
+	case m.Superseded():
+		return capacity.Superseded
+	case m.Threat == record.Warned:
+		return capacity.Warned
+	// A spent instance is as healthy as it was. Its stage says that it does not count.
+	case m.Readiness == record.Unready || !m.Serving() && !m.Spent():
+		return capacity.Unready
+	case m.Threat == record.AtRisk:
+		return capacity.AtRisk
+	}
+	return capacity.Ready
+}
+
+func stageOf(m *record.Member) capacity.Stage {
+	switch {
+	case m.Gone() || m.Ending():
+		return capacity.Ending
+	case m.Spent():
+		return capacity.Spent
+	case m.Retirement != record.NotRetired:
+		return capacity.Draining
+	}
+	return capacity.Staying
+}

@@ -1,0 +1,48 @@
+package observe
+
+import (
+	"cmp"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// Adopt makes a new request own the objects that were inspected. Its spec must
+// describe them: their instances count as its first revision, and nothing but
+// tags is sent to them until it is revised.
+func Adopt(d *record.Draft, found *cloud.Inspection) {
+	d.Progress.TemplateId, d.Progress.Rollout.Good = found.OwnedTemplate, d.Active.Revision
+	d.Progress.Target.SentGeneration = d.Desired.CapacityGeneration
+	observed := &cloud.Observation{At: d.Now, Groups: map[string]*cloud.Group{}, Instances: map[string]*cloud.Instance{}}
+	instanceOf := map[string]*cloud.Instance{}
+	for _, instance := range found.Instances {
+		observed.Instances[instance.ID], instanceOf[instance.Group] = instance, instance
+	}
+	for _, seen := range found.Groups {
+		observed.Groups[seen.ID] = seen
+		pools := d.Active.Allowed.List
+		if found.Kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
+			var pool *statepb.Pool
+			if i := instanceOf[seen.ID]; i != nil {
+				pool = d.Active.Allowed.For(&spotdv1.Instance{Type: i.Type, Subnet: i.Subnet, Zone: i.Zone})
+			}
+			pools = []*statepb.Pool{cmp.Or(pool, pools[0])}
+		}
+		config := &statepb.Config{Targets: seen.Targets}
+		for _, pool := range pools {
+			config.Overrides = append(config.Overrides, &statepb.Override{Pool: pool})
+		}
+		d.AddGroup(&statepb.Group{
+			Public:           &spotdv1.Group{Id: seen.ID, Kind: found.Kind},
+			Shape:            d.Active.Shape,
+			Config:           config,
+			Tagging:          &statepb.Tagging{Epoch: d.TagEpoch(), Lacking: true},
+			Adopted:          true,
+			AdoptedOverrides: seen.Overrides,
+			Inline:           found.Inline,
+		}, "adopted")
+	}
+	Apply(d, News{Observed: observed})
+}

@@ -1,0 +1,204 @@
+package observe
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+func (c *comparison) compareGroup(g *record.Group, seen *cloud.Group) {
+	d := c.d
+	c.compareTags("group-tags", g.ID(), seen.Tags, g.Tagging, d.Progress.Tags, func() { g.Tagging.Lacking = true })
+	if !g.IsFleet() || g.Change != nil || g.Resend != nil || seen.State != cloud.GroupActive {
+		return
+	}
+	applied := g.Config.Overrides
+	if g.Adopted && g.PoolsTime == nil {
+		applied = g.AdoptedOverrides
+	}
+	sameTargets, samePools := hasTargets(g, seen, g.Config.Targets), hasPools(seen, applied)
+
+	// A call of spotd's own that landed late is no drift.
+	if late := record.Find(g.Unanswered, func(change *statepb.Change) bool {
+		return (change.Total && !sameTargets || change.Pools && !samePools) && shows(g, seen, change)
+	}); late != nil {
+		g.NeedsResend(late)
+		return
+	}
+	// A rollout leaves a trail of past targets for stale reads to show, and builds on what is believed.
+	surging := !sameTargets && !d.MustShow(d.Progress.WriteTime) && !proto.Equal(g.Config.Targets, d.Progress.Target.Value) && d.InRollout()
+	if !sameTargets && !surging {
+		// The value is part of the key, so that stale reads of several past targets do not add up.
+		from, to := record.DescribeTargets(g.Config.Targets), record.DescribeTargets(seen.Targets)
+		description := fmt.Sprintf("the target of %s was changed from %s to %s", g.ID(), from, to)
+		c.add(g.TargetDriftKey()+" "+to, description, "", false, nil).accept = func() { acceptTargets(d, g, seen.Targets) }
+	}
+	if !samePools && g.Current() {
+		c.add("pools", "the pools or launch template of "+g.ID()+" were changed", fixByRepair, d.Active.Repairs(), func() { resendPools(g) })
+	}
+}
+
+func resendPools(g *record.Group) { g.NeedsResend(&statepb.Change{Pools: true}) }
+
+// acceptTargets notes the target that others gave a fleet. Whether it stands is for the goal to say.
+func acceptTargets(d *record.Draft, g *record.Group, seen *statepb.Targets) {
+	was, target := g.Config.Targets, d.Progress.Target
+	if g.Config.Targets = seen; g.Public.Fallback {
+		g.Config.Targets = &statepb.Targets{OnDemand: record.Total(seen)}
+	}
+	if g.Public.Fallback || !g.Current() || d.CapacityUnsent() {
+		return
+	}
+	// In mid-rollout the fleet's target includes a surge, so only the difference is theirs.
+	if d.InRollout() && d.Progress.WriteTime != nil {
+		seen = &statepb.Targets{
+			Spot:     max(0, target.Value.GetSpot()+seen.GetSpot()-was.GetSpot()),
+			OnDemand: max(0, target.Value.GetOnDemand()+seen.GetOnDemand()-was.GetOnDemand()),
+		}
+	}
+	target.Value, target.Source, target.Time = seen, record.FromOutside, d.Stamp()
+	g.TrimTime, g.TrimDue = nil, false // what runs now is their doing
+}
+
+// hasPools reports whether EC2's account of a fleet's pools matches what it was
+// given, allowing for the ways in which EC2 respells them.
+func hasPools(seen *cloud.Group, sent []*statepb.Override) bool {
+	if seen.Overrides == nil {
+		return true // launch specifications cannot be compared, nor changed
+	}
+	byKey := make(map[record.PoolKey][]*statepb.Override, len(seen.Overrides))
+	for _, o := range seen.Overrides {
+		byKey[record.KeyOf(o.Pool)] = append(byKey[record.KeyOf(o.Pool)], o)
+	}
+	return len(seen.Overrides) == len(sent) && !slices.ContainsFunc(sent, func(want *statepb.Override) bool {
+		return !slices.ContainsFunc(byKey[record.KeyOf(want.Pool)], func(got *statepb.Override) bool { return sameOverride(got, want) })
+	})
+}
+
+func sameOverride(got, want *statepb.Override) bool {
+	price := func(o *statepb.Override) float64 {
+		dollars, _ := strconv.ParseFloat(o.Pool.MaxPrice, 64) // none is 0
+		return dollars
+	}
+	// A price goes to EC2 for one unit of weight, in millionths of a dollar.
+	rounding := 1e-6 * max(record.WeightOf(want.Pool), 1)
+	return got.Template.GetId() == want.Template.GetId() && got.Template.GetVersion() == want.Template.GetVersion() &&
+		record.WeightOf(got.Pool) == record.WeightOf(want.Pool) && got.Pool.GetPriority() == want.Pool.GetPriority() &&
+		(want.Pool.MaxPrice == "" || math.Abs(price(got)-price(want)) <= rounding)
+}
+
+// compareTemplate deals with a launch template, or one version of it, that EC2 says does not exist.
+func (c *comparison) compareTemplate(missing *statepb.TemplateRef) {
+	d := c.d
+	isMissing := func(t *statepb.TemplateRef) bool {
+		return t.GetId() == missing.Id && (missing.Version == 0 || t.GetVersion() == missing.Version)
+	}
+	description := "the launch template " + missing.Id + " was deleted"
+	if missing.Version != 0 {
+		description = fmt.Sprintf("version %d of %s", missing.Version, description)
+	}
+	if slices.ContainsFunc(d.Active.Allowed.List, func(p *statepb.Pool) bool { return isMissing(d.Blueprint(p.Blueprint).Blueprint.Template) }) {
+		c.add(templateDrift, description+", so EC2 cannot replace what it reclaims", "apply a spec with a launch_template that exists", false, nil)
+		return
+	}
+	var fleets []*record.Group
+	for _, g := range d.Groups {
+		uses := slices.ContainsFunc(slices.Concat(g.Sent().Overrides, g.AdoptedOverrides), func(o *statepb.Override) bool { return isMissing(o.Template) })
+		if uses && g.Open() && g.Current() && !d.Active.OneTime() && !g.Resend.GetPools() {
+			fleets = append(fleets, g)
+		}
+	}
+	own := missing.Id == d.Progress.TemplateId && (missing.Version == 0 || d.OwnVersion(missing) != nil)
+	if !own && len(fleets) == 0 {
+		return
+	}
+	// Under any policy, a change that the user has asked for needs its template.
+	repairing := d.Active.Repairs() || len(d.FailedCalls(cloud.OpCreate, cloud.OpCreateFallback, cloud.OpCreateTemplate, cloud.OpSetPools)) > 0
+	c.add(templateDrift, description, fixByRepair, repairing, func() {
+		p := d.Progress
+		p.Versions = slices.DeleteFunc(p.Versions, func(v *statepb.TemplateVersion) bool {
+			return isMissing(&statepb.TemplateRef{Id: p.TemplateId, Version: v.Version})
+		})
+		if own && missing.Version == 0 {
+			p.TemplateId = ""
+		}
+		for _, g := range fleets {
+			resendPools(g)
+		}
+		p.Retries = slices.DeleteFunc(p.Retries, blamesTemplate)
+	})
+}
+
+func (c *comparison) compareMember(m *record.Member, seen *cloud.Instance) {
+	d := c.d
+	c.compareTags("instance-tags", m.ID(), seen.Tags, m.Tagging, d.Progress.Tags, func() { m.Edit().Tagging.Lacking = true })
+	for _, v := range seen.Volumes {
+		if v.Tags != nil && slices.Contains(m.Volumes, v.ID) {
+			c.compareTags(volumeTagsDrift, v.ID, v.Tags, m.VolumeTagging, d.Progress.VolumeTags, func() { m.Edit().VolumeTagging.Lacking = true })
+		}
+	}
+	if applied := m.SourceDestCheck; applied != nil && *applied != seen.SourceDestCheck && m.WantedSourceDestCheck() != nil {
+		c.add("source-dest-check", "launch.source_dest_check was changed on "+m.ID(), fixByRepair, d.Active.Repairs(), func() { m.Edit().SourceDestCheck = nil })
+	}
+
+	// An instance that never matched, such as an adopted one, has not drifted.
+	field, fix := changedSetting(m.Launch(), seen), fixByEnforce
+	replaceable := !m.Group.KeepsDisks() && !d.Active.OneTime()
+	if !replaceable {
+		fix = "put it back by hand, since spotd replaces no such instance for drift"
+	}
+	switch {
+	case field == "" && !m.MatchedBlueprint && m.Blueprint != 0:
+		m.Edit().MatchedBlueprint = true
+	case field != "" && m.MatchedBlueprint:
+		c.add("settings", field+" was changed on "+m.ID(), fix, d.Active.Enforces() && replaceable, func() { m.Edit().Foreign = true })
+	case m.Foreign:
+		c.add("foreign", m.ID()+" was launched from a template or in a pool that spotd did not set", fix, false, nil)
+	}
+}
+
+func (c *comparison) compareTags(key, id string, have map[string]string, tagging *statepb.Tagging, want *statepb.TagSet, repair func()) {
+	if missing := missingTags(have, want); len(missing) > 0 && !record.NeedsTags(tagging, want) {
+		c.add(key, fmt.Sprintf("tags were changed or removed on %s: %s", id, strings.Join(missing, ", ")), fixByRepair, c.d.Active.Repairs(), repair)
+	}
+}
+
+// missingTags returns the keys that a resource lacks, or has with another value.
+func missingTags(have map[string]string, want *statepb.TagSet) (keys []string) {
+	for key, value := range want.GetTags() {
+		if got, ok := have[key]; !ok || got != value {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// changedSetting returns the path of a launch field that an instance no longer has, or "".
+func changedSetting(launch *spotdv1.Launch, seen *cloud.Instance) string {
+	profile := launch.GetInstanceProfile()
+	tokens := launch.GetMetadata().GetTokens()
+	switch {
+	case launch == nil:
+	case len(launch.SecurityGroups) > 0 && !slices.Equal(launch.SecurityGroups, seen.SecurityGroups):
+		return "launch.security_groups"
+	case profile != "" && seen.InstanceProfile != profile && !strings.HasSuffix(seen.InstanceProfile, "/"+profile):
+		return "launch.instance_profile"
+	case launch.Monitoring != nil && *launch.Monitoring != seen.Monitoring:
+		return "launch.monitoring"
+	case tokens != spotdv1.MetadataTokens_METADATA_TOKENS_UNSPECIFIED && tokens != seen.MetadataTokens:
+		return "launch.metadata.tokens"
+	case launch.PrivateIp != nil && *launch.PrivateIp != seen.PrivateIP:
+		return "launch.private_ip"
+	}
+	return ""
+}

@@ -1,0 +1,280 @@
+package observe
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// stateOrder is the order in which an instance passes through states between two starts.
+var stateOrder = []cloud.InstanceState{cloud.Pending, cloud.Running, cloud.Stopping, cloud.Stopped, cloud.ShuttingDown, cloud.Terminated}
+
+func stateOf(m *record.Member) cloud.InstanceState { return cloud.InstanceState(m.Instance.State) }
+
+func observeMembers(d *record.Draft, o *cloud.Observation) {
+	admitMembers(d, o)
+	sources := launchSources{d, map[*record.Group]record.PoolSet{}}
+	d.Members = slices.DeleteFunc(d.Members, func(m *record.Member) (forget bool) {
+		seen, group := o.Instances[m.ID()], o.Groups[m.Instance.Group]
+		switch {
+		case m.Ended():
+			named := group != nil && group.InstanceID == m.ID()
+			return seen == nil && !named && d.MustShow(m.EndTime)
+		case seen == nil:
+			return observeMissing(d, m, group)
+		case acceptRead(d, m, seen):
+			observeMember(d, m, seen, sources)
+			observeTargets(d, m, o.TargetGroups)
+		}
+		return false
+	})
+}
+
+// admitMembers adds the instances that EC2 ties to the request's groups.
+func admitMembers(d *record.Draft, o *cloud.Observation) {
+	joined := map[string]*record.Group{}
+	admit := func(id, group string) {
+		if g := d.Group(group); g != nil && id != "" && d.Member(id) == nil {
+			joined[id] = g
+		}
+	}
+	for id, seen := range o.Instances {
+		admit(id, seen.Group)
+	}
+	// A request may name its instance before DescribeInstances lists it.
+	for id, seen := range o.Groups {
+		admit(seen.InstanceID, id)
+	}
+	d.AddMembers(joined)
+}
+
+// observeMissing reports whether to forget an instance that a read lacks. Unless
+// its end is certain, that leaves no trace, so a later read can bring it back.
+func observeMissing(d *record.Draft, m *record.Member, group *cloud.Group) (forget bool) {
+	m.Readying().Suspect(record.Missing)
+	closed := group != nil && group.StateName == "closed" // a Spot Instance request whose instance has ended
+	certain := m.TerminateTime != nil || m.Gone() || closed
+	if !d.Confirmed(m.Confirmation) || !certain && !d.MustShow(m.Confirmation.Since) {
+		return false
+	}
+	switch {
+	case !d.Active.OneTime() || m.Gone():
+	case m.Threat == record.Warned || closed && group.Reclaimed:
+		d.Progress.OneTime.Interrupted++
+	default:
+		d.Progress.OneTime.Unknown = true
+	}
+	instance := m.Edit().Instance
+	instance.State, instance.StateReason = string(cloud.Terminated), "EC2 no longer lists it"
+	m.Leaving().End()
+	return !certain
+}
+
+// acceptRead turns down a read that shows an instance as it was before the last one, and counts it.
+func acceptRead(d *record.Draft, m *record.Member, seen *cloud.Instance) bool {
+	if m.Instance.LaunchTime == nil {
+		return true
+	}
+	started := seen.LaunchTime.Compare(m.Instance.LaunchTime.AsTime())
+	backwards := slices.Index(stateOrder, seen.State) < slices.Index(stateOrder, stateOf(m))
+	switch {
+	case started < 0 || backwards && m.Gone():
+		return false
+	case started > 0 || !backwards:
+		return true
+	}
+	// Launch times are whole seconds, so a quick stop and start can look the same.
+	m.Readying().Suspect(record.Regressed)
+	return d.Confirmed(m.Confirmation)
+}
+
+func observeMember(d *record.Draft, m *record.Member, seen *cloud.Instance, sources launchSources) {
+	m.Readying().See()
+	first, was, wasLive := m.Instance.LaunchTime == nil, stateOf(m), m.Live()
+	restarted := !first && (seen.LaunchTime.After(m.Instance.LaunchTime.AsTime()) || !wasLive && (seen.State == cloud.Pending || seen.State == cloud.Running))
+	copyMemberFacts(m, seen)
+	if m.Blueprint == 0 {
+		sources.trace(m, seen)
+	}
+	if first {
+		welcome(d, m, seen)
+	}
+	observeVolumes(d, m, seen)
+	if restarted {
+		m.Leaving().Restart()
+	}
+	if wasLive && !m.Live() && !m.Leaving().EndedBySpotd() {
+		noteLoss(d, m, seen.Cause)
+	}
+	if stateOf(m) != was || restarted {
+		noteState(m, seen)
+	}
+	if m.Gone() {
+		return
+	}
+	if checks := storedChecks[seen.Checks]; checks != 0 && checks != m.Checks {
+		m.Edit().Checks = checks
+	}
+	observeWarning(d, m, seen)
+	if m.Retirement == record.Unanswered {
+		m.Leaving().Survive()
+	} else if m.Retirement == record.Terminated && d.Passed(m.TerminateTime, callPatience) {
+		m.Leaving().TerminationSent(record.Unanswered)
+	}
+}
+
+var storedChecks = map[cloud.Checks]statepb.Checks{cloud.ChecksPassed: record.ChecksPassed, cloud.ChecksImpaired: record.ChecksImpaired}
+
+func copyMemberFacts(m *record.Member, seen *cloud.Instance) {
+	i := m.Instance
+	if stateOf(m) == seen.State && i.StateReason == seen.StateReason && i.LaunchTime.AsTime().Equal(seen.LaunchTime) &&
+		i.Type == seen.Type && i.PrivateIp == seen.PrivateIP && i.PublicIp == seen.PublicIP && slices.Equal(i.Ipv6Addresses, seen.IPv6) &&
+		(i.HourlySpotPrice != 0 || seen.SpotPrice == 0) {
+		return
+	}
+	i = m.Edit().Instance
+	i.State, i.StateReason, i.LaunchTime = string(seen.State), seen.StateReason, timestamppb.New(seen.LaunchTime)
+	i.Zone, i.Type, i.Image, i.OnDemand = seen.Zone, seen.Type, seen.Image, seen.OnDemand
+	i.Subnet = cmp.Or(seen.Subnet, i.Subnet) // EC2 drops it when the instance ends
+	i.PrivateIp, i.PublicIp, i.Ipv6Addresses = seen.PrivateIP, seen.PublicIP, seen.IPv6
+	i.HourlySpotPrice = cmp.Or(i.HourlySpotPrice, seen.SpotPrice)
+}
+
+// welcome notes what a new instance came with, and so what it still needs.
+func welcome(d *record.Draft, m *record.Member, seen *cloud.Instance) {
+	stored, epoch := m.Edit(), d.TagEpoch()
+	if v := d.OwnVersion(seen.Template); v != nil {
+		epoch = v.TagEpoch
+	}
+	stored.Tagging = &statepb.Tagging{Epoch: epoch, Lacking: len(missingTags(seen.Tags, d.Progress.Tags)) > 0}
+	stored.VolumeTagging, stored.VolumesDue = &statepb.Tagging{Epoch: epoch}, seen.RootDevice != ""
+	stored.CpuCreditsSet = m.Inherited() || m.Group.IsFleet()
+	if m.Group.Public.Kind == spotdv1.Kind_KIND_SPOT_FLEET && len(m.Group.TargetGroups()) > 0 {
+		stored.Registration = record.Registered // by the fleet itself
+	}
+	if want := m.WantedSourceDestCheck(); want != nil && *want == seen.SourceDestCheck {
+		stored.SourceDestCheck = want
+	}
+	if d.Active.OneTime() {
+		d.Progress.OneTime.LaunchedCapacity += m.Instance.Weight
+	}
+	verb := "launched"
+	if m.Inherited() {
+		verb = "adopted"
+	}
+	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_LAUNCHED, fmt.Sprintf("%s: %s in %s", verb, seen.Type, seen.Zone))
+}
+
+// noteLoss deals with an instance that has stopped or ended, though spotd did not end it.
+func noteLoss(d *record.Draft, m *record.Member, cause cloud.Cause) {
+	wasReady, warned := m.Readiness != record.Unready, m.Threat == record.Warned
+	switch {
+	case cause == cloud.CauseInterruption, cause == cloud.CauseUnknown && warned:
+		if !warned {
+			m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_INTERRUPTED, "was reclaimed by EC2")
+		}
+		if d.Active.OneTime() {
+			d.Progress.OneTime.Interrupted++
+		}
+	case wasReady && m.ShutItselfDown(): // its work is done
+	case cause == cloud.CauseFailure, cause == cloud.CauseUnknown && !wasReady:
+		m.Readying().Die()
+	}
+}
+
+func noteState(m *record.Member, seen *cloud.Instance) {
+	switch seen.State {
+	case cloud.Running:
+		m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_RUNNING, "is running")
+	case cloud.Stopping, cloud.Stopped:
+		m.Readying().Reset()
+		m.Edit().StoppedByUser = seen.Cause != cloud.CauseInterruption && m.Threat != record.Warned
+		if seen.State == cloud.Stopped {
+			m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_STOPPED, "stopped: "+cmp.Or(seen.StateReason, "EC2 gives no reason"))
+		}
+	case cloud.Terminated:
+		m.Leaving().End()
+	}
+}
+
+// observeVolumes notes the volumes that came with an instance. Those that
+// others attach later are not spotd's to tag.
+func observeVolumes(d *record.Draft, m *record.Member, seen *cloud.Instance) {
+	for _, v := range seen.Volumes {
+		if !slices.Contains(m.Volumes, v.ID) {
+			launch := m.Launch()
+			declared := slices.ContainsFunc(launch.GetVolumes(), func(own *spotdv1.Volume) bool { return own.GetDevice() == v.Device })
+			if v.Device != seen.RootDevice && !v.DeleteOnTermination && !declared && (launch != nil || m.Readiness != record.Unready) {
+				continue
+			}
+			stored := m.Edit()
+			stored.Volumes, stored.VolumeTagging.Lacking = append(stored.Volumes, v.ID), true
+		}
+		switch i := slices.Index(m.Instance.KeptVolumes, v.ID); {
+		case i < 0 && !v.DeleteOnTermination:
+			stored := m.Edit()
+			stored.Instance.KeptVolumes, stored.KeptVolumesTagged = append(stored.Instance.KeptVolumes, v.ID), false
+		case i >= 0 && v.DeleteOnTermination:
+			instance := m.Edit().Instance
+			instance.KeptVolumes = slices.Delete(instance.KeptVolumes, i, i+1)
+		}
+	}
+	if m.VolumesDue && len(seen.Volumes) > 0 {
+		m.Edit().VolumesDue = false
+	}
+	if len(m.Volumes) > len(seen.Volumes) && m.Ready() && d.MustShow(m.JoinTime) {
+		// A volume that was detached and deleted would fail every call that names it.
+		detached := func(id string) bool {
+			return !slices.ContainsFunc(seen.Volumes, func(v cloud.Volume) bool { return v.ID == id })
+		}
+		stored := m.Edit()
+		stored.Volumes, stored.Instance.KeptVolumes = slices.DeleteFunc(stored.Volumes, detached), slices.DeleteFunc(stored.Instance.KeptVolumes, detached)
+	}
+}
+
+// defaultDrainDelay is ELB's own, for where a target group's cannot be read.
+const defaultDrainDelay = 300 * time.Second
+
+// observeTargets follows an instance into and out of its target groups.
+func observeTargets(d *record.Draft, m *record.Member, groups map[string]cloud.TargetGroup) {
+	everywhere := func(state cloud.TargetState) bool {
+		return !slices.ContainsFunc(m.Group.TargetGroups(), func(arn string) bool {
+			group, read := groups[arn]
+			return !read || group.Targets[m.ID()] != state
+		})
+	}
+	if m.Registration == record.Registered && everywhere(cloud.TargetServing) {
+		m.Edit().Registration = record.TargetsServing
+	}
+	if m.Registration != record.TargetsDraining {
+		return
+	}
+	var deadline time.Time
+	for _, arn := range m.Group.TargetGroups() {
+		end := m.DeregisterTime.AsTime().Add(defaultDrainDelay)
+		if delay := groups[arn].DrainDelay; delay != nil {
+			end = m.DeregisterTime.AsTime().Add(*delay)
+		} else if m.TargetsDeadline != nil {
+			end = m.TargetsDeadline.AsTime()
+		}
+		if end.After(deadline) {
+			deadline = end
+		}
+	}
+	switch {
+	case everywhere(cloud.TargetAbsent):
+		m.Edit().Registration = record.TargetsDrained
+	case !d.Now.Before(deadline):
+		m.Edit().Registration = record.TargetsTimedOut
+	case !deadline.Equal(m.TargetsDeadline.AsTime()):
+		m.Edit().TargetsDeadline = timestamppb.New(deadline)
+	}
+}

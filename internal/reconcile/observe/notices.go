@@ -1,0 +1,45 @@
+package observe
+
+import (
+	"time"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
+)
+
+const (
+	// warningPeriod is how long after its warning EC2 reclaims an instance.
+	warningPeriod = 2 * time.Minute
+	// warningGrace is how long after that a warning is still worth heeding.
+	warningGrace = 8 * time.Minute
+)
+
+// Notices records warnings and advice from the events queue.
+func Notices(d *record.Draft, notices []cloud.Notice) {
+	for _, notice := range notices {
+		switch m := d.Member(notice.InstanceID); {
+		case m == nil || m.Instance.OnDemand || isBeforeStart(m, notice.At):
+		case notice.Kind == cloud.NoticeInterruption && d.Now.Sub(notice.At) < warningPeriod+warningGrace:
+			m.Leaving().Warn(notice.At.Add(warningPeriod))
+		case notice.Kind == cloud.NoticeRebalance:
+			m.Leaving().Advise()
+		}
+	}
+}
+
+// isBeforeStart reports whether something was said of an earlier run of an instance.
+func isBeforeStart(m *record.Member, at time.Time) bool {
+	return at.Add(record.LaunchSlack).Before(m.Instance.LaunchTime.AsTime())
+}
+
+// observeWarning notes a warning that a read shows, or one that came to nothing.
+func observeWarning(d *record.Draft, m *record.Member, seen *cloud.Instance) {
+	switch {
+	case seen.Warned && seen.ReclaimAt.IsZero():
+		m.Leaving().Warn(d.Now.Add(warningPeriod))
+	case seen.Warned && !isBeforeStart(m, seen.ReclaimAt.Add(-warningPeriod)):
+		m.Leaving().Warn(seen.ReclaimAt)
+	case m.Threat == record.Warned && m.Live() && d.Passed(m.ReclaimTime, warningGrace):
+		m.Leaving().WarningLapsed()
+	}
+}

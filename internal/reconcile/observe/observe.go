@@ -1,0 +1,138 @@
+// Package observe brings a record up to date with what has happened: the
+// outcomes of calls, a read of EC2, and notices from the events queue. It also
+// finds drift, and says what the next read must cover.
+//
+// EC2 may answer a read from five minutes ago, so the rules here survive that.
+// An end is final. An absence, a step backwards or a difference from what spotd
+// applied counts only once several reads in a row have confirmed it.
+package observe
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// callPatience is how long EC2 may take to show a call that it accepted, before that call is in doubt.
+const callPatience = time.Minute
+
+// News is what has happened since a request's last decision. Any of it may be missing.
+type News struct {
+	// Outcomes are those of the actions that have finished.
+	Outcomes []cloud.Outcome
+	// InFlight has the actions that have not. One that is in neither list, as
+	// after a crash, may or may not have taken effect.
+	InFlight cloud.InFlight
+	// Observed is a read that began after the outcomes were in.
+	Observed *cloud.Observation
+	// LastRead is when the last read that led to a stored decision was made. It is zero after a restart.
+	LastRead time.Time
+}
+
+// Apply records the news.
+func Apply(d *record.Draft, news News) {
+	if len(news.Outcomes) > 0 {
+		noteReturn(d, news.LastRead) // outcomes can wait long for a full disk
+	}
+	resetRetries(d)
+	applyOutcomes(d, news.Outcomes)
+	allowForRestore(d)
+	giveUpOnLostCalls(d, news.InFlight)
+
+	o := news.Observed
+	if o == nil {
+		return
+	}
+	if noteReachability(d, o.Err, news.LastRead); o.Err != nil {
+		return
+	}
+	d.ReadAt = o.At
+	noteReturn(d, news.LastRead)
+	if o.ChecksErr.GetClass() != d.Progress.ChecksFailure.GetClass() {
+		d.Progress.ChecksFailure = failureOf(d, o.ChecksErr)
+	}
+	checkClaims(d, o)
+	observeGroups(d, o)
+	observeMembers(d, o)
+	closeGroups(d, o)
+	findUnseenLaunches(d, o)
+	findDrift(d, o)
+}
+
+// failureOf returns an error for storing, or nil for none.
+func failureOf(d *record.Draft, err *cloud.Error) *statepb.Failure {
+	if err == nil {
+		return nil
+	}
+	return &statepb.Failure{Class: err.Class, Action: err.Action, Code: err.Code, Message: err.Message, Since: d.Stamp()}
+}
+
+// allowForRestore drops what a restored record believed to be under way, so that
+// whatever has happened since shows as drift and is not undone unasked.
+func allowForRestore(d *record.Draft) {
+	p := d.Progress
+	if proto.Equal(p.RestoreTime, d.Desired.RestoreTime) {
+		return
+	}
+	p.RestoreTime, p.WriteTime, p.Target.SentGeneration = d.Desired.RestoreTime, nil, d.Desired.CapacityGeneration
+	for _, g := range d.Groups {
+		g.Config, g.Change, g.Resend, g.Unanswered, g.TrimTime, g.TrimDue = g.Sent(), nil, nil, nil, nil, false
+	}
+}
+
+// noteReturn notices that spotd has been away while instances waited for it.
+func noteReturn(d *record.Draft, lastRead time.Time) {
+	rollout := d.Progress.Rollout
+	last := record.Latest(timestamppb.New(lastRead), d.Progress.WriteTime, rollout.ReturnTime)
+	if d.Passed(last, max(d.Deadline()/2, time.Minute)) &&
+		slices.ContainsFunc(d.Members, func(m *record.Member) bool { return m.Live() && m.Readiness == record.Unready }) {
+		rollout.ReturnTime = d.Stamp()
+	}
+}
+
+// noteReachability keeps a failure for as long as EC2 cannot be read.
+func noteReachability(d *record.Draft, err *cloud.Error, lastRead time.Time) {
+	p := d.Progress
+	if err == nil {
+		p.FailedReads, p.ReadFailure = nil, nil
+		return
+	}
+	p.FailedReads = d.Count(p.FailedReads)
+	old := p.ReadFailure
+	// One failed read is common, and network errors differ in ports and the like. Neither is news.
+	if err.Class == cloud.Unavailable && p.FailedReads.Reads < 2 || old != nil && err.Code == old.Code && err.Class == old.Class {
+		return
+	}
+	p.ReadFailure = failureOf(d, err)
+	if p.ReadFailure.Since = old.GetSince(); old == nil {
+		// After a restart, the last thing that spotd stored is the best guess.
+		p.ReadFailure.Since = record.Latest(timestamppb.New(lastRead), p.WriteTime, d.Request.CreateTime)
+	}
+}
+
+// checkClaims looks for the mark of a second daemon. On finding one it makes a
+// later claim of its own, which is how that daemon learns of this one.
+func checkClaims(d *record.Draft, o *cloud.Observation) {
+	if d.Halted() {
+		return
+	}
+	ours := record.Latest(d.Progress.Claim.GetTime(), d.Desired.ResumeTime, d.Desired.RestoreTime)
+	for _, g := range d.Groups {
+		seen := o.Groups[g.ID()]
+		if seen == nil || seen.Tags[cloud.TagClaim] == g.Claim {
+			continue
+		}
+		theirs, err := time.Parse(time.RFC3339Nano, seen.Tags[cloud.TagClaim])
+		if err == nil && theirs.After(record.Latest(ours, g.CreateTime).AsTime()) {
+			answer := record.Latest(d.Stamp(), timestamppb.New(theirs.Add(time.Nanosecond)))
+			d.Progress.Claim = &statepb.Claim{Time: answer, ConflictTime: d.Stamp()}
+			return
+		}
+	}
+}

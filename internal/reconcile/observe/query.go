@@ -1,0 +1,93 @@
+package observe
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// troubleDelay is how long a new fleet is given to fill before its history is worth a call.
+const troubleDelay = time.Second
+
+// Extras are the parts of a read that are too costly for every time.
+type Extras struct{ VolumeTags, Templates, TemplateVersions bool }
+
+// Query says what to read for a request's next decision. It adds the extras that are under suspicion.
+func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
+	clock := record.Clock{Now: now}
+	q := cloud.Query{StatusChecks: true, TemplateVersions: extras.TemplateVersions, Ready: func(id string) bool { return needsNoDetails(r.Member(id), clock) }}
+	unlisted := map[string]bool{} // groups that no longer lead to their instances
+	occupied := map[string]bool{}
+	for _, m := range r.Members {
+		q.Draining = q.Draining || m.Registration == record.TargetsDraining
+		if m.EndTime == nil {
+			occupied[m.Instance.Group] = true
+		}
+	}
+	for _, g := range r.Progress.Groups {
+		closed, request := g.Phase == record.GroupClosed, g.Public.Kind == spotdv1.Kind_KIND_SPOT_INSTANCE
+		unlisted[g.Public.Id] = closed || request
+		if q.Draining || r.Desired.Request.Spec.Rollout.GetReady() == spotdv1.Readiness_READINESS_STATUS_CHECKS {
+			q.TargetGroups = append(q.TargetGroups, g.Shape.GetFleet().GetTargetGroups()...)
+		}
+		if !closed || request && occupied[g.Public.Id] { // even a cancelled request shows its instance's warning
+			q.Groups = append(q.Groups, cloud.GroupRef{ID: g.Public.Id, Kind: g.Public.Kind})
+			q.Trouble = q.Trouble || g.CancelTime == nil && clock.Passed(record.Latest(g.CreateTime, g.TroubleAfter), troubleDelay)
+			q.TemplateVersions = q.TemplateVersions || record.IsRefusal(g.Trouble)
+		}
+	}
+	slices.Sort(q.TargetGroups)
+	q.TargetGroups = slices.Compact(q.TargetGroups)
+	for _, m := range r.Members {
+		if m.EndTime == nil && unlisted[m.Instance.Group] {
+			q.Instances = append(q.Instances, cloud.InstanceRef{ID: m.Instance.Id, Group: m.Instance.Group})
+		}
+	}
+
+	q.VolumeTags = (extras.VolumeTags || findByKey(r.Progress.Drift, volumeTagsDrift) != nil) && len(r.Progress.VolumeTags.GetTags()) > 0
+	q.TemplateVersions = q.TemplateVersions || findByKey(r.Progress.Drift, templateDrift) != nil ||
+		slices.ContainsFunc(r.Progress.Retries, blamesTemplate)
+	if extras.Templates || q.TemplateVersions {
+		q.Templates = templatesOf(r)
+	}
+	return q
+}
+
+func blamesTemplate(r *statepb.Retry) bool { return strings.Contains(r.Failure.Code, "LaunchTemplate") }
+
+// needsNoDetails reports whether an instance's health, size and price are known, or no longer matter.
+func needsNoDetails(m *statepb.Member, clock record.Clock) bool {
+	if m == nil {
+		return false
+	}
+	priced := m.Instance.HourlySpotPrice != 0 || m.Instance.OnDemand || clock.Passed(m.JoinTime, record.MaxStaleness)
+	known := m.Readiness == record.Ready && m.Checks == record.ChecksPassed && m.Blueprint != 0 && priced
+	return known || m.Retirement != record.NotRetired || m.EndTime != nil
+}
+
+// templatesOf returns the launch templates that a request's fleets use, or would.
+func templatesOf(r *record.Record) (templates []*statepb.TemplateRef) {
+	add := func(t *statepb.TemplateRef) {
+		if t.GetId() != "" && !slices.ContainsFunc(templates, func(other *statepb.TemplateRef) bool { return proto.Equal(t, other) }) {
+			templates = append(templates, t)
+		}
+	}
+	if p := r.Progress; len(p.Versions) > 0 {
+		add(&statepb.TemplateRef{Id: p.TemplateId, Version: p.Versions[len(p.Versions)-1].Version})
+	}
+	for _, g := range r.Progress.Groups {
+		if g.EndTime == nil {
+			for _, o := range slices.Concat(g.Config.Overrides, g.AdoptedOverrides) {
+				add(o.Template)
+			}
+		}
+	}
+	return templates
+}

@@ -1,0 +1,94 @@
+package observe
+
+import (
+	"cmp"
+
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// launchSources works out what instances were launched from.
+type launchSources struct {
+	d *record.Draft
+	// pools caches each fleet's, both those that it has and those that it is being given.
+	pools map[*record.Group]record.PoolSet
+}
+
+// trace sets a member's blueprint, weight and revision. Where EC2 has not said
+// enough, it leaves the blueprint unknown: a guess could end a good instance.
+func (s launchSources) trace(m *record.Member, seen *cloud.Instance) {
+	d, g, stored := s.d, m.Group, m.Edit()
+	if g.IsFleet() {
+		s.traceInFleet(m, seen)
+	} else {
+		stored.Blueprint = g.Config.Overrides[0].Pool.Blueprint
+	}
+	// What was launched between a backup and its restore followed a spec that is lost, and is not outdated.
+	if seen.LaunchTime.Before(d.Desired.RestoreTime.AsTime()) && g.Current() && !m.Current() {
+		stored.Blueprint, stored.OutsidePools, stored.Foreign = d.Active.Allowed.List[0].Blueprint, true, true
+	}
+	stored.Instance.Revision = min(g.Revision, cmp.Or(d.Blueprint(m.Blueprint).GetRevision(), g.Revision))
+	if m.Current() {
+		stored.Instance.Revision = d.Active.Revision
+	}
+}
+
+func (s launchSources) traceInFleet(m *record.Member, seen *cloud.Instance) {
+	g, stored, inherited := m.Group, m.Edit(), m.Inherited()
+	pools, cached := s.pools[g]
+	if !cached {
+		pools = record.NewPoolSet(append(record.PoolsOf(g.Sent()), record.PoolsOf(g.Config)...))
+		s.pools[g] = pools
+	}
+	pool := pools.For(m.Instance)
+	weight := weigh(g, pool, seen)
+	if weight == 0 {
+		return // a later read will tell its size
+	}
+	stored.Instance.Weight = weight
+
+	// hadThesePools is set if the fleet had its present pools when it launched the instance.
+	hadThesePools := !g.Change.GetPools() && !g.Resend.GetPools() && seen.LaunchTime.After(g.PoolsTime.AsTime().Add(record.LaunchSlack))
+	switch known := s.blueprintOf(seen.Template, m.Instance, pools); {
+	case known != 0 && !inherited:
+		stored.Blueprint = known
+	case hadThesePools || inherited || seen.Template != nil:
+		stored.Blueprint = cmp.Or(pool, pools.List[0]).Blueprint
+		stored.Foreign = seen.Template != nil && !inherited && g.AdoptedOverrides == nil
+	}
+	if pool == nil && (hadThesePools || inherited) {
+		stored.OutsidePools, stored.Foreign = true, !inherited
+	}
+}
+
+func weigh(g *record.Group, pool *statepb.Pool, seen *cloud.Instance) float64 {
+	switch {
+	case pool.GetWeight() > 0:
+		return pool.GetWeight()
+	case g.Shape.CapacityUnit == spotdv1.CapacityUnit_CAPACITY_UNIT_VCPU:
+		return float64(seen.VCPUs)
+	case g.Shape.CapacityUnit == spotdv1.CapacityUnit_CAPACITY_UNIT_MEMORY_MIB:
+		return float64(seen.MemoryMiB)
+	}
+	return 1
+}
+
+// blueprintOf returns the blueprint behind a template version, or 0.
+func (s launchSources) blueprintOf(template *statepb.TemplateRef, i *spotdv1.Instance, pools record.PoolSet) int32 {
+	if template == nil {
+		return 0
+	}
+	if v := s.d.OwnVersion(template); v != nil {
+		return v.Blueprint
+	}
+	// A user's template may serve several blueprints that differ in their requirements.
+	uses := func(b *statepb.KnownBlueprint) bool { return proto.Equal(b.GetBlueprint().GetTemplate(), template) }
+	if pool := pools.Matching(i, func(pool *statepb.Pool) bool { return uses(s.d.Blueprint(pool.Blueprint)) }); pool != nil {
+		return pool.Blueprint
+	}
+	return record.Find(s.d.Progress.Blueprints, uses).GetId()
+}

@@ -1,0 +1,150 @@
+// Package reconcile decides what to do for a request. It is pure: it reads no
+// clock and calls nothing. The engine commits each [Decision], performs its
+// actions, and hands their outcomes to a later one.
+//
+// [Decide] runs five phases in order, each in a package of its own:
+//
+//	observe   records what has happened
+//	goal      says what should run now
+//	capacity  says which instances may leave, and what to ask for
+//	actions   turns that into calls
+//	status    tells users
+//
+// They share one [record.Draft], which only they change and only through its
+// named transitions. [Authorize] and [Preview] run the same phases, and store
+// nothing. docs/architecture.md follows one rollout through them.
+package reconcile
+
+import (
+	"slices"
+	"time"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/reconcile/actions"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/reconcile/goal"
+	"github.com/spotd-project/spotd/internal/reconcile/observe"
+	"github.com/spotd-project/spotd/internal/reconcile/status"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// Env is who decides, and when.
+type Env struct {
+	// Owner is the store's id.
+	Owner string
+	// DaemonStart is when this daemon began to act. It is zero where nothing is to be done.
+	DaemonStart time.Time
+	Now         time.Time
+}
+
+// News is what has happened since a request's last decision.
+type News struct {
+	observe.News
+	// ReadExpires is when Observed becomes too old to end an instance on.
+	ReadExpires time.Time
+}
+
+// A Decision says what to store and what to do. Record and Events must be
+// durable before any of Actions is performed.
+type Decision struct {
+	// Record is the one passed in if nothing changed, and nil if the request is gone.
+	Record  *record.Record
+	Events  []*spotdv1.Event
+	Actions []cloud.Action
+	// Changing is set if EC2 is expected to have news soon.
+	Changing bool
+	// Wake, unless zero, is when the mere passing of time calls for another read.
+	Wake time.Time
+}
+
+// Decide works out the next move for a request.
+func Decide(env Env, r *record.Record, news News) Decision {
+	d := open(env, r)
+	observe.Apply(d, news.News)
+	step := plan(env, d)
+	recent := d.HasRead() && env.Now.Before(news.ReadExpires)
+	result := actions.Take(step, actions.Options{InFlight: news.InFlight, RecentRead: recent, DaemonStart: env.DaemonStart})
+	if result.Removed {
+		return Decision{Events: d.Events}
+	}
+	step.Goal.FinishRollout()
+
+	next, changing := status.Of(status.View{Draft: d, Goal: step.Goal, Input: step.Input, Plan: step.Plan, Busy: result.Busy})
+	if event := status.Publish(&d.Record, next, env.Now); event != nil {
+		d.Events = append(d.Events, event)
+	}
+	forget(step)
+	changing = changing || len(news.Outcomes) > 0 || awaitsReads(d)
+	return Decision{Record: d.Close(), Events: d.Events, Actions: result.Actions, Changing: changing, Wake: nextDeadline(d)}
+}
+
+func open(env Env, r *record.Record) *record.Draft {
+	return record.Open(r, map[string]string{cloud.TagOwner: env.Owner, cloud.TagRequest: r.Name()}, record.Clock{Now: env.Now})
+}
+
+// plan runs the phases between what has happened and what to do about it.
+func plan(env Env, d *record.Draft) actions.Step {
+	actions.PassGates(d, env.DaemonStart)
+	g := goal.Update(d)
+	input := inventory(d, g)
+	return actions.Step{Draft: d, Goal: g, Input: input, Plan: capacity.Plan(input)}
+}
+
+// Authorize is the last check on an action that can end an instance. It plans
+// afresh from the request's latest record, and fails unless that still asks
+// for the action. The caller sees to it that the last read has not expired.
+func Authorize(env Env, r *record.Record, action cloud.Action) error {
+	d := open(env, r)
+	actions.Withdraw(d, action)
+	return actions.Authorize(plan(env, d), action)
+}
+
+// Extras are the parts of a read that are too costly for every time.
+type Extras = observe.Extras
+
+// Query says what to read for a request's next decision.
+func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
+	return observe.Query(r, extras, now)
+}
+
+// Heed records notices from the events queue.
+func Heed(env Env, r *record.Record, notices []cloud.Notice) (*record.Record, []*spotdv1.Event) {
+	d := open(env, r)
+	observe.Notices(d, notices)
+	if len(d.Events) == 0 {
+		return r, nil
+	}
+	return d.Close(), d.Events
+}
+
+// Adopt makes a record from [record.Create] own the objects that were inspected.
+func Adopt(env Env, r *record.Record, found *cloud.Inspection) (*record.Record, []*spotdv1.Event) {
+	d := open(env, r)
+	observe.Adopt(d, found)
+	plan(env, d)
+	return d.Close(), d.Events
+}
+
+// Hold returns the decision for a request on which [Decide] has failed. It changes only the status.
+func Hold(r *record.Record, cause string, now time.Time) Decision {
+	next := r.WithOwnProgress()
+	if event := status.Publish(next, status.Fault(r, cause), now); event != nil {
+		return Decision{Record: next, Events: []*spotdv1.Event{event}}
+	}
+	return Decision{Record: r}
+}
+
+// InRollout reports whether a request's instances are being replaced.
+func InRollout(env Env, r *record.Record) bool { return plan(env, open(env, r)).Draft.InRollout() }
+
+// awaitsReads reports whether something that the last read showed is still to be confirmed, or is being repaired.
+func awaitsReads(d *record.Draft) bool {
+	return d.Progress.FailedReads != nil || d.Progress.OneTime.GetUnseen() != nil || observe.Unconfirmed(d) ||
+		slices.ContainsFunc(d.Progress.Drift, func(drift *statepb.Drift) bool { return drift.Condition.GetWaitingHelps() }) ||
+		slices.ContainsFunc(d.Groups, func(g *record.Group) bool { return g.Phase == record.GroupUnanswered }) ||
+		slices.ContainsFunc(d.Members, func(m *record.Member) bool {
+			return m.Presence != record.Listed || m.Readiness == record.Provisional || m.Retirement == record.Unanswered
+		})
+}

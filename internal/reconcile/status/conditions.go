@@ -1,0 +1,338 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/reconcile/goal"
+	"github.com/spotd-project/spotd/internal/record"
+)
+
+// conditions lists what is wrong or worth knowing: first what blocks, and within
+// that first what waiting will not mend.
+func conditions(v View, s *spotdv1.Status, settled bool) (list []*spotdv1.Condition) {
+	add := func(blocking bool, conditions ...*spotdv1.Condition) {
+		for _, c := range conditions {
+			if c != nil && !slices.ContainsFunc(list, func(o *spotdv1.Condition) bool { return o.Reason == c.Reason && o.Message == c.Message }) {
+				c = proto.CloneOf(c)
+				c.Blocking, list = blocking, append(list, c)
+			}
+		}
+	}
+	d := v.Draft
+	add(true, paused(d), secondDaemon(d), unreachable(d))
+	first := len(list) // these explain why nothing else is known to move
+	add(true, lacksConsent(v))
+	if !d.Deleting() {
+		add(true, d.Active.RolledBack, cancelled(d, v.Goal))
+		add(!settled || d.Expired(), validity(d, s))
+		add(!settled || d.Active.OneTime() && s.ReadyCapacity == 0, bootFailure(d))
+		add(true, oneTimeOutcome(d))
+		add(!settled, goal.LateMembers(d, (*record.Member).Current))
+		add(!capacity.Covers(s.ReadyCapacity, v.Input.Target()) && !hasLaunchedAll(d), stoppedByUser(v))
+	}
+	add(!settled, obstacles(v, s)...)
+	add(false, draining(v), awaitsSignal(d), fallback(d, s), diskRisks(d))
+	add(false, Drift(d, v.Goal)...)
+	add(false, overshoot(v))
+
+	rank := func(c *spotdv1.Condition) int {
+		switch {
+		case !c.Blocking:
+			return 2
+		case c.WaitingHelps:
+			return 1
+		}
+		return 0
+	}
+	slices.SortStableFunc(list[first:], func(a, b *spotdv1.Condition) int { return cmp.Compare(rank(a), rank(b)) })
+	return list
+}
+
+// byEditing words a fix that takes a change of the spec, which a one-time request does not allow.
+func byEditing(d *record.Draft, fix string) string {
+	if d.Active.OneTime() {
+		return "delete the request and create it again, since a one-time request cannot be changed; this time, " + fix
+	}
+	return fix
+}
+
+// byReplacing is byEditing for a change that also replaces instances.
+func byReplacing(d *record.Draft, fix string) string {
+	if d.Active.KeepsDisks() && slices.ContainsFunc(d.Members, func(m *record.Member) bool { return !m.Gone() }) {
+		return fix + " (that replaces its instances, so it needs --discard-disks)"
+	}
+	return byEditing(d, fix)
+}
+
+func matching(d *record.Draft, matches func(*record.Member) bool) (members []*record.Member) {
+	for _, m := range d.Members {
+		if matches(m) {
+			members = append(members, m)
+		}
+	}
+	return members
+}
+
+func paused(d *record.Draft) *spotdv1.Condition {
+	if !d.Request.Paused {
+		return nil
+	}
+	message := "the request is paused, so spotd changes nothing in EC2"
+	if d.Deleting() {
+		message = "the request was paused while it was being deleted, so the delete waits"
+	}
+	return &spotdv1.Condition{Reason: spotdv1.Reason_REASON_PAUSED, Message: message, Fix: fmt.Sprintf("run \"spotcli resume %s\"", d.Name())}
+}
+
+func secondDaemon(d *record.Draft) *spotdv1.Condition {
+	if !d.HasSecondDaemon() {
+		return nil
+	}
+	return &spotdv1.Condition{
+		Reason:  spotdv1.Reason_REASON_SECOND_DAEMON,
+		Message: "another spotd, running from a copy of this one's state, also changes this request in EC2, so this one has stopped writing",
+		Fix:     fmt.Sprintf("stop one of the two daemons for good, and run \"spotcli resume %s\" on the other", d.Name()),
+		Since:   d.Progress.Claim.ConflictTime,
+	}
+}
+
+func validity(d *record.Draft, s *spotdv1.Status) *spotdv1.Condition {
+	switch spec := d.Active.Spec; {
+	case d.Expired():
+		message := "valid_until has passed, so EC2 launches nothing more"
+		if live := matching(d, (*record.Member).Live); len(live) > 0 {
+			message += fmt.Sprintf("; %s still running, at about $%.2f an hour", plural(len(live), "instance"), s.HourlySpotCost)
+			if s.OnDemandCapacity > 0 {
+				message += " and the price of those that are on-demand"
+			}
+		}
+		fix := "delete the request, which ends its instances"
+		if !d.Active.OneTime() {
+			fix = byReplacing(d, fix+", or move or remove valid_until")
+		}
+		return &spotdv1.Condition{Reason: spotdv1.Reason_REASON_EXPIRED, Message: message, Fix: fix, Since: spec.ValidUntil}
+	case !d.Started():
+		return &spotdv1.Condition{
+			Reason:       spotdv1.Reason_REASON_NOT_YET_VALID,
+			Message:      "EC2 launches nothing before valid_from, " + spec.ValidFrom.AsTime().Format("2006-01-02T15:04:05Z"),
+			Fix:          "wait, or " + byEditing(d, "remove valid_from"),
+			WaitingHelps: true,
+		}
+	}
+	return nil
+}
+
+func cancelled(d *record.Draft, goal goal.Goal) *spotdv1.Condition {
+	var lost []*record.Group
+	for _, g := range d.Groups {
+		if g.EndReason == record.EndedByOthers && goal.Keeps(g) {
+			lost = append(lost, g)
+		}
+	}
+	if len(lost) == 0 || d.Expired() {
+		return nil
+	}
+	return &spotdv1.Condition{
+		Reason:   spotdv1.Reason_REASON_CANCELLED,
+		Code:     cmp.Or(lost[0].Public.StatusCode, lost[0].Public.State),
+		Message:  "someone cancelled " + record.Several(lost[0].ID(), len(lost)) + " outside spotd",
+		Fix:      byReplacing(d, "apply the request again to create it anew, or delete it"),
+		Since:    lost[0].EndTime,
+		Blocking: true,
+	}
+}
+
+// lacksConsent tells of unwanted instances that stay because their disks were meant to last.
+func lacksConsent(v View) *spotdv1.Condition {
+	d := v.Draft
+	kept := matching(d, func(m *record.Member) bool {
+		return !m.Gone() && m.Protected() && (m.Spent() || v.Goal.Unwanted(m) != 0)
+	})
+	if len(kept) == 0 {
+		return nil
+	}
+	fix := "save what you need of their disks, and apply the request again with --discard-disks"
+	if d.Deleting() {
+		fix = fmt.Sprintf("save what you need of their disks, and run \"spotcli delete %s --discard-disks\"", d.Name())
+	}
+	return &spotdv1.Condition{
+		Reason:  spotdv1.Reason_REASON_DISKS_AT_RISK,
+		Message: "spotd keeps " + record.Several(kept[0].ID(), len(kept)) + ", which the request no longer wants, because nobody has agreed to lose disks that were meant to last",
+		Fix:     fix,
+	}
+}
+
+func diskRisks(d *record.Draft) *spotdv1.Condition {
+	fields := strings.ReplaceAll(strings.Join(d.Active.DiskRisks(), " and "), "spec.", "")
+	if fields == "" || d.Deleting() {
+		return nil
+	}
+	return &spotdv1.Condition{
+		Reason:  spotdv1.Reason_REASON_DISKS_AT_RISK,
+		Message: "with " + fields + ", EC2 itself may end an instance whose disks were meant to last",
+		Fix:     byReplacing(d, "save what you need of the disks, and remove "+fields),
+	}
+}
+
+func bootFailure(d *record.Draft) *spotdv1.Condition {
+	b := d.Progress.Breaker
+	if b.GetFailure() == nil {
+		return nil
+	}
+	c := record.Refusal(b.Failure)
+	c.Fix, c.WaitingHelps = "check the image, the user data, and that EC2's Spot role may use the volumes' KMS key", b.Trips == 0 && !d.Active.OneTime()
+	return c
+}
+
+// oneTimeOutcome tells of work that a one-time request may not have finished.
+func oneTimeOutcome(d *record.Draft) *spotdv1.Condition {
+	if !d.Active.OneTime() {
+		return nil
+	}
+	const rerun = "delete the request and create it again to run that work again"
+	outcome := d.Progress.OneTime
+	if outcome.Interrupted > 0 {
+		return &spotdv1.Condition{
+			Reason:  spotdv1.Reason_REASON_INTERRUPTED,
+			Message: "EC2 reclaimed " + plural(int(outcome.Interrupted), "instance") + ", and a one-time request replaces none",
+			Fix:     rerun,
+		}
+	}
+	forgotten := slices.ContainsFunc(d.Groups, func(g *record.Group) bool { return g.Public.State == record.Purged && !g.Launched })
+	if hasRunItsCourse(d) && (outcome.Unknown || forgotten || slices.ContainsFunc(d.Members, func(m *record.Member) bool { return !m.Gone() })) {
+		return &spotdv1.Condition{
+			Reason:  spotdv1.Reason_REASON_OUTCOME_UNKNOWN,
+			Message: "the outcome is unknown: instances ended while spotd could not see them, and EC2 has forgotten how",
+			Fix:     "check the work's own results; if any are missing, " + rerun,
+		}
+	}
+	return nil
+}
+
+func stoppedByUser(v View) *spotdv1.Condition {
+	stopped := matching(v.Draft, func(m *record.Member) bool { return m.StoppedByUser && !m.Gone() && v.Goal.Unwanted(m) == 0 })
+	if len(stopped) == 0 {
+		return nil
+	}
+	m := stopped[0]
+	c := &spotdv1.Condition{
+		Reason:  spotdv1.Reason_REASON_STOPPED_BY_USER,
+		Code:    m.Group.Public.StatusCode,
+		Message: "a user stopped " + record.Several(m.ID(), len(stopped)),
+		Detail:  m.Instance.StateReason,
+		Fix:     fmt.Sprintf("start it again with \"aws ec2 start-instances --region %s --instance-ids %s\"", v.Draft.Active.Spec.GetRegion(), m.ID()),
+	}
+	c.WaitingHelps = m.Group.IsFleet() // the fleet launches another
+	return c
+}
+
+// draining tells of the instances that are finishing their work, or have, and are kept for now.
+func draining(v View) *spotdv1.Condition {
+	d := v.Draft
+	c := &spotdv1.Condition{Reason: spotdv1.Reason_REASON_DRAINING, Fix: "none needed", WaitingHelps: true}
+	if members := matching(d, func(m *record.Member) bool {
+		return m.Live() && m.Draining() && (!m.Drained() || m.Threat == record.Warned)
+	}); len(members) > 0 {
+		var until *timestamppb.Timestamp
+		for _, m := range members {
+			until = record.Latest(until, m.DrainEnd())
+			if m.Hook == record.HookAwaited {
+				c.Fix = fmt.Sprintf("wait, or confirm drains with \"spotcli hook %s --on drain -- COMMAND\"", d.Name())
+			}
+		}
+		if c.Message = fmt.Sprintf("%d draining", len(members)); until != nil {
+			c.Message += ", until " + record.Clocktime(until)
+		}
+		return c
+	}
+	kept := 0
+	for i, u := range v.Input.Units {
+		if u.Stage == capacity.Spent && v.Plan.Fates[i] == capacity.Wait && !u.Protected {
+			kept++
+		}
+	}
+	if c.Message = fmt.Sprintf("%d drained, and kept until the target is ready again", kept); kept == 0 {
+		return nil
+	}
+	return c
+}
+
+func awaitsSignal(d *record.Draft) *spotdv1.Condition {
+	if !slices.ContainsFunc(d.Members, func(m *record.Member) bool { return m.AwaitedHook() == spotdv1.Hook_HOOK_READY }) {
+		return nil
+	}
+	return &spotdv1.Condition{
+		Reason:       spotdv1.Reason_REASON_NOT_READY,
+		Message:      "instances wait for a client to confirm that they are ready",
+		Fix:          goal.ReadyHookFix(d),
+		WaitingHelps: true,
+	}
+}
+
+func fallback(d *record.Draft, s *spotdv1.Status) *spotdv1.Condition {
+	if d.Progress.Fallback.GetCapacity() == 0 {
+		return nil
+	}
+	return &spotdv1.Condition{
+		Reason:       spotdv1.Reason_REASON_FALLBACK,
+		Message:      fmt.Sprintf("%s of on-demand capacity covers for Spot", number(s.FallbackCapacity)),
+		Fix:          "none needed: it is given back when Spot returns",
+		WaitingHelps: true,
+		Since:        d.Progress.Fallback.StartTime,
+	}
+}
+
+// Drift returns what others have changed in EC2.
+func Drift(d *record.Draft, goal goal.Goal) (list []*spotdv1.Condition) {
+	if c := cancelled(d, goal); c != nil {
+		list = append(list, c)
+	}
+	if target := d.Progress.Target; target.Source == record.FromOutside {
+		declared := d.Active.Spec.GetCapacity()
+		list = append(list, &spotdv1.Condition{
+			Reason:  spotdv1.Reason_REASON_DRIFT,
+			Message: fmt.Sprintf("the fleet's target was set to %s outside spotd; the spec says %d", record.DescribeTargets(target.Value), declared),
+			Fix:     fmt.Sprintf("run \"spotcli scale %s %d\" to put it back", d.Name(), declared),
+			Since:   target.Time,
+		})
+	}
+	for _, drift := range d.Progress.Drift {
+		if drift.Condition != nil {
+			list = append(list, drift.Condition)
+		}
+	}
+	return list
+}
+
+func overshoot(v View) *spotdv1.Condition {
+	var running capacity.Amount
+	var heaviest float64
+	for i, u := range v.Input.Units {
+		if heaviest = max(heaviest, u.Weight); v.Plan.Fates[i] == capacity.Stay && u.Health >= capacity.Superseded && !u.Unsure {
+			running[u.Type] += u.Weight
+		}
+	}
+	for t := range running {
+		if over := running[t] - v.Input.Want[t]; over > 0 && capacity.Covers(over, heaviest) && !v.Goal.Replacing() {
+			fix := fmt.Sprintf("none needed after a rebalance; else run \"spotcli scale %s %d", v.Draft.Name(), record.Total(v.Goal.Target))
+			if v.Draft.Active.KeepsDisks() {
+				fix += " --discard-disks"
+			}
+			return &spotdv1.Condition{
+				Reason:       spotdv1.Reason_REASON_OVERSHOOT,
+				Message:      fmt.Sprintf("%s more runs than was asked for, and no change of yours asks spotd to end it", number(over)),
+				Fix:          fix + "\"",
+				WaitingHelps: true,
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// Grace is how long something that usually passes by itself is given to do so
+// before users are told that it stands in the way.
+const Grace = 30 * time.Second
+
+// obstacles returns what EC2 has said against the calls and groups that the goal still needs.
+func obstacles(v View, s *spotdv1.Status) (list []*spotdv1.Condition) {
+	d := v.Draft
+	failures := d.FailedCalls()
+	if f := d.Progress.ChecksFailure; f != nil {
+		failures = append(failures, f)
+	}
+	for _, f := range failures {
+		if !record.IsTransient(f) || d.Passed(f.Since, Grace) {
+			list = append(list, explainShortfall(v, s, f))
+		}
+	}
+	for _, g := range d.Groups {
+		if g.Change.GetTime() != nil && !g.Change.Creation && d.Passed(g.Change.Time, Grace) {
+			list = append(list, &spotdv1.Condition{
+				Reason: spotdv1.Reason_REASON_MODIFYING, Code: cmp.Or(g.Trouble.GetCode(), g.Public.State), Detail: g.Trouble.GetMessage(), Since: g.Change.Time, WaitingHelps: true,
+				Message: fmt.Sprintf("EC2 is still modifying %s, and takes no other change to it meanwhile", g.ID()),
+				Fix:     "none needed: spotd carries on once EC2 has finished",
+			})
+		}
+		// What a fleet said of its old settings must not end a wait for the new ones.
+		planned := v.Plan.Targets[g.ID()].Total()
+		superseded := g.IsFleet() && (v.Goal.NeedsPools(g) || g.Change.GetPools() || planned < float64(record.Total(g.Highest())))
+		if g.Trouble != nil && v.Goal.Keeps(g) && !superseded && !v.Goal.Abandons(g, nil) && d.Started() {
+			list = append(list, explainShortfall(v, s, g.Trouble))
+		}
+	}
+	return list
+}
+
+// explainShortfall is explain, except that waiting helps where spotd or IAM is about to get round the failure.
+func explainShortfall(v View, s *spotdv1.Status, f *statepb.Failure) *spotdv1.Condition {
+	d, c := v.Draft, explain(v.Draft, f)
+	policy, spot, want := d.Active.Spec.Fallback, s.RunningCapacity-s.OnDemandCapacity, v.Input.Want[capacity.Spot]
+	coverFails := v.Goal.Cover != nil && v.Goal.Cover.Trouble != nil || d.Retry(statepb.Operation_OPERATION_CREATE_FALLBACK, "") != nil
+	if record.IsShortage(f) && policy != nil && !coverFails && !capacity.Covers(spot, want) && capacity.Covers(spot+float64(policy.GetMaxCapacity()), want) {
+		c.WaitingHelps, c.Fix = true, "none needed: fallback covers it with on-demand capacity"
+	}
+	if c.Reason == spotdv1.Reason_REASON_BAD_ROLE && !d.Passed(f.Since, Grace) {
+		c.WaitingHelps = true
+	}
+	return c
+}
+
+// unreachable tells of reads that fail. Its time is that of the last one that worked.
+func unreachable(d *record.Draft) *spotdv1.Condition {
+	f := d.Progress.ReadFailure
+	if f == nil {
+		return nil
+	}
+	c := explain(d, f)
+	if record.IsTransient(f) {
+		c.Reason = spotdv1.Reason_REASON_UNREACHABLE
+	}
+	return c
+}
+
+var serviceRoles = map[spotdv1.Kind]struct{ name, service string }{
+	spotdv1.Kind_KIND_EC2_FLEET:     {"AWSServiceRoleForEC2Fleet", "ec2fleet.amazonaws.com"},
+	spotdv1.Kind_KIND_SPOT_FLEET:    {"AWSServiceRoleForEC2SpotFleet", "spotfleet.amazonaws.com"},
+	spotdv1.Kind_KIND_SPOT_INSTANCE: {"AWSServiceRoleForEC2Spot", "spot.amazonaws.com"},
+}
+
+// explain turns EC2's words into a cause, a fix that this request allows, and whether waiting will help.
+func explain(d *record.Draft, f *statepb.Failure) *spotdv1.Condition {
+	c := record.Refusal(f)
+	say := func(reason spotdv1.Reason, message, fix string) { c.Reason, c.Message, c.Fix = reason, message, fix }
+	orFallback := ", or set fallback to use on-demand capacity"
+	if d.Active.Spec.Fallback != nil {
+		orFallback = ", or raise fallback.max_capacity"
+	} else if d.Active.KeepsDisks() || d.Active.OneTime() {
+		orFallback = "" // it would be refused
+	}
+	switch f.Class {
+	case statepb.ErrorClass_ERROR_CLASS_NO_CAPACITY:
+		say(spotdv1.Reason_REASON_NO_CAPACITY, "EC2 has no capacity in the request's pools", byEditing(d, "add instance types or zones"+orFallback))
+		if c.WaitingHelps = true; d.Active.KeepsDisks() && len(matching(d, func(m *record.Member) bool { return !m.Gone() })) >= int(record.Total(d.Progress.Target.Value)) && !d.Active.UsesFleet() {
+			c.Fix = "wait: EC2 starts a stopped instance again only in its own pool"
+		}
+	case statepb.ErrorClass_ERROR_CLASS_PRICE_TOO_LOW:
+		say(spotdv1.Reason_REASON_PRICE_TOO_LOW, "the Spot price is above the request's limit", byEditing(d, "raise or remove max_price"+orFallback))
+		if !d.Active.UsesFleet() {
+			c.Fix = byReplacing(d, "raise or remove max_price"+orFallback)
+		}
+	case statepb.ErrorClass_ERROR_CLASS_PRICE_CAP:
+		say(spotdv1.Reason_REASON_PRICE_CAP, "the price cap is reached: another instance would cost more than fleet.max_total_price allows",
+			byReplacing(d, "ask for less, or raise or remove fleet.max_total_price"))
+	case statepb.ErrorClass_ERROR_CLASS_QUOTA:
+		say(spotdv1.Reason_REASON_QUOTA, "an EC2 quota of the account is used up", "raise the quota"+orFallback)
+	case statepb.ErrorClass_ERROR_CLASS_REFUSED:
+		c.Fix = byEditing(d, "correct the spec and apply it")
+	case statepb.ErrorClass_ERROR_CLASS_BAD_ROLE:
+		c.Fix = "check launch.instance_profile and fleet.iam_fleet_role"
+	case statepb.ErrorClass_ERROR_CLASS_NO_SERVICE_ROLE:
+		role := serviceRoles[d.Active.Spec.Kind]
+		say(spotdv1.Reason_REASON_PERMISSION, "the account lacks the service-linked role "+role.name+", and spotd may not create it",
+			fmt.Sprintf("run \"aws iam create-service-linked-role --aws-service-name %s --region %s\"", role.service, d.Active.Spec.GetRegion()))
+	case statepb.ErrorClass_ERROR_CLASS_PERMISSION:
+		say(spotdv1.Reason_REASON_PERMISSION, "spotd's AWS identity may not call "+cmp.Or(f.Action, "what this request needs"),
+			"grant it in spotd's IAM policy; a launch also needs iam:PassRole for its roles")
+	case statepb.ErrorClass_ERROR_CLASS_CREDENTIALS:
+		say(spotdv1.Reason_REASON_CREDENTIALS, "spotd's AWS credentials do not work", "renew them; spotd carries on by itself once they do")
+	default:
+		c.WaitingHelps = true
+		say(spotdv1.Reason_REASON_UNEXPLAINED, "EC2 is not answering "+f.Action, "none needed: spotd keeps trying, and EC2 keeps capacity up meanwhile")
+		if f.Class != statepb.ErrorClass_ERROR_CLASS_UNAVAILABLE {
+			c.Message = "EC2 has yet to catch up with " + cmp.Or(f.Action, "an earlier call")
+		} else if f.Action == "" {
+			c.Message, c.Fix = "EC2 leaves the request short, for a reason that spotd does not know", "see what EC2 says; it keeps trying"
+		}
+	}
+	return c
+}

@@ -1,0 +1,98 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/record"
+)
+
+// Publish stores a status in a record's own Progress, and returns the event that
+// tells of it, or nil if it is the same as before. The last status serves only
+// to carry over how long the phase and the conditions have lasted.
+func Publish(r *record.Record, next *spotdv1.Status, now time.Time) *spotdv1.Event {
+	last := r.Progress.Status
+	if next.PhaseTime = last.GetPhaseTime(); next.Phase != last.GetPhase() {
+		next.PhaseTime = timestamppb.New(now)
+	}
+	for _, c := range next.Conditions {
+		same := record.Find(last.GetConditions(), func(old *spotdv1.Condition) bool { return old.Reason == c.Reason })
+		c.Since = cmp.Or(c.Since, same.GetSince(), timestamppb.New(now))
+	}
+	if proto.Equal(next, last) {
+		return nil
+	}
+	message := summary(next)
+	if last != nil && message == summary(last) {
+		message += " (" + news(last, next) + ")"
+	}
+	r.Progress.Status = next
+	event := r.NewEvent(spotdv1.EventType_EVENT_TYPE_STATUS, message)
+	event.Subject = &spotdv1.Event_Status{Status: next}
+	return event
+}
+
+// Fault returns the status of a request on which spotd itself has failed: the last counts, and the cause.
+func Fault(r *record.Record, cause string) *spotdv1.Status {
+	s := &spotdv1.Status{}
+	proto.Merge(s, r.Progress.Status)
+	s.Phase, s.ObservedGeneration = spotdv1.Status_Holding, r.Desired.Request.Generation
+	s.Conditions = []*spotdv1.Condition{{
+		Reason:   spotdv1.Reason_REASON_INTERNAL,
+		Message:  "spotd failed on this request by a fault of its own, so it changes nothing for it and these figures may be out of date",
+		Detail:   cause,
+		Fix:      "report this with the daemon's log; EC2 keeps capacity up meanwhile",
+		Blocking: true,
+	}}
+	return s
+}
+
+func summary(s *spotdv1.Status) string {
+	text := fmt.Sprintf("%v: %s of %d ready", s.Phase, number(s.ReadyCapacity), s.TargetCapacity)
+	if starting := s.RunningCapacity - s.ReadyCapacity - s.DrainingCapacity; number(starting) != "0" {
+		text += fmt.Sprintf(", %s starting", number(starting))
+	}
+	if outdated := s.Rollout.GetOutdatedCapacity(); outdated > 0 {
+		text += fmt.Sprintf(", %s outdated", number(outdated))
+	}
+	if len(s.Conditions) > 0 {
+		text += "; " + s.Conditions[0].Message
+	}
+	return text
+}
+
+// news says what has changed between two statuses that have the same summary.
+func news(last, next *spotdv1.Status) string {
+	if next.ObservedGeneration != last.ObservedGeneration {
+		return fmt.Sprintf("at generation %d", next.ObservedGeneration)
+	}
+	groups := make(map[string]*spotdv1.Group, len(last.Groups))
+	for _, g := range last.Groups {
+		groups[g.Id] = g
+	}
+	for _, g := range next.Groups {
+		if g.State == "" && groups[g.Id] == nil {
+			return "EC2 has accepted " + g.Id
+		} else if !proto.Equal(g, groups[g.Id]) {
+			return strings.TrimSuffix(fmt.Sprintf("%s is %s with target %d: %s", g.Id, g.State, g.TargetCapacity, g.StatusCode), ": ")
+		}
+		delete(groups, g.Id)
+	}
+	if len(groups) > 0 {
+		return record.Several(slices.Min(slices.Collect(maps.Keys(groups))), len(groups)) + " gone"
+	}
+	for i, c := range next.Conditions {
+		if i >= len(last.Conditions) || !proto.Equal(c, last.Conditions[i]) {
+			return fmt.Sprintf("%s, as of %s", cmp.Or(c.Detail, c.Message), c.Since.AsTime().Format(time.TimeOnly))
+		}
+	}
+	return fmt.Sprintf("%s running at $%s an hour, %s", number(next.RunningCapacity), number(next.HourlySpotCost), plural(len(next.Conditions), "condition"))
+}

@@ -1,0 +1,150 @@
+// Package status tells users where a request stands: its phase, its counts, and
+// conditions that say what is wrong and what to do. It is output only. No
+// decision reads what it writes.
+package status
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/reconcile/goal"
+	"github.com/spotd-project/spotd/internal/record"
+)
+
+// A View is what a status is worked out from.
+type View struct {
+	Draft *record.Draft
+	Goal  goal.Goal
+	Input capacity.Input
+	Plan  capacity.Result
+	// Busy is set if the goal needs any call to EC2.
+	Busy bool
+}
+
+// Of returns the status, and whether EC2 is expected to have news soon.
+func Of(v View) (status *spotdv1.Status, changing bool) {
+	status = count(v)
+	settled := isSettled(v, status)
+	status.Conditions = conditions(v, status, settled)
+	status.Phase = phase(v.Draft, status, settled)
+	idle := v.Draft.Halted() || status.Phase == spotdv1.Status_Finished && !slices.Contains(v.Plan.Fates, capacity.Leave)
+	return status, !settled && !idle
+}
+
+// count adds up what EC2 has shown.
+func count(v View) *spotdv1.Status {
+	d := v.Draft
+	s := &spotdv1.Status{ObservedGeneration: d.Request.Generation, TargetCapacity: record.Total(v.Goal.Target), Revision: d.Active.Revision}
+	occupied := map[*record.Group]bool{}
+	add := func(sum *float64, amount float64, counts bool) {
+		if counts {
+			*sum = capacity.Tidy(*sum + amount)
+		}
+	}
+	for _, m := range d.Members {
+		i := m.Instance
+		if occupied[m.Group] = occupied[m.Group] || !m.Gone(); !m.Live() || i.LaunchTime == nil {
+			continue
+		}
+		add(&s.RunningCapacity, i.Weight, true)
+		add(&s.ReadyCapacity, i.Weight, m.Ready())
+		add(&s.DrainingCapacity, i.Weight, m.Draining())
+		add(&s.OnDemandCapacity, i.Weight, i.OnDemand)
+		add(&s.FallbackCapacity, i.Weight, m.Group.Public.Fallback)
+		add(&s.HourlySpotCost, i.HourlySpotPrice, !i.OnDemand)
+		if s.Zones == nil {
+			s.Zones = map[string]int32{}
+		}
+		s.Zones[i.Zone]++
+	}
+	for _, g := range d.Groups {
+		if !g.Ended() || occupied[g] || v.Goal.Keeps(g) {
+			s.Groups = append(s.Groups, proto.CloneOf(g.Public))
+		}
+	}
+
+	rollout := &spotdv1.RolloutStatus{FromRevision: d.Progress.Rollout.Good, Canary: v.Goal.Canary}
+	for i, u := range v.Input.Units {
+		exists := u.Health > capacity.Empty
+		add(&rollout.UpdatedCapacity, u.Weight, u.Version == capacity.Current && u.Health >= capacity.AtRisk && v.Plan.Fates[i] == capacity.Stay)
+		add(&rollout.OutdatedCapacity, u.Weight, u.Version != capacity.Current && exists)
+	}
+	if d.Active.RolledBack != nil {
+		rollout.FromRevision = d.Latest().Number
+	}
+	if d.InRollout() || d.Active.RolledBack != nil && !d.Deleting() && v.Goal.Replacing() {
+		s.Rollout = rollout
+	}
+	return s
+}
+
+// isSettled reports whether nothing is left to do or wait for.
+func isSettled(v View, s *spotdv1.Status) bool {
+	d := v.Draft
+	if v.Busy || d.Deleting() || len(d.Progress.Intents) > 0 || v.Goal.Replacing() {
+		return false
+	}
+	if !capacity.Covers(s.ReadyCapacity, v.Input.Target()) && (!hasLaunchedAll(d) || s.ReadyCapacity < s.RunningCapacity) {
+		return false
+	}
+	for i, u := range v.Input.Units {
+		if (v.Plan.Fates[i] != capacity.Stay || u.Stage != capacity.Staying) && u.Health != capacity.ShuttingDown {
+			return false
+		}
+	}
+	for _, f := range v.Input.Fleets {
+		if !d.Active.OneTime() && f.Sent != v.Plan.Targets[f.ID] {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(d.Groups, func(g *record.Group) bool {
+		return !g.Ended() && (g.Phase != record.GroupOpen || g.Change != nil || g.Resend != nil || g.TrimDue)
+	})
+}
+
+// hasLaunchedAll reports whether a one-time request has launched all that it ever will.
+func hasLaunchedAll(d *record.Draft) bool {
+	return d.Active.OneTime() && len(d.Groups) > 0 && (capacity.Covers(d.Progress.OneTime.LaunchedCapacity, float64(record.Total(d.Progress.Target.Value))) ||
+		!slices.ContainsFunc(d.Groups, func(g *record.Group) bool {
+			return g.Phase != record.GroupClosed && g.Phase != record.GroupMissing || g.EndReason == record.EndedByFailure
+		}))
+}
+
+// hasRunItsCourse reports whether a one-time request has nothing left, and will launch nothing more.
+func hasRunItsCourse(d *record.Draft) bool {
+	return hasLaunchedAll(d) && !slices.ContainsFunc(d.Members, func(m *record.Member) bool { return !m.Gone() && m.Presence != record.Vanished })
+}
+
+func phase(d *record.Draft, s *spotdv1.Status, settled bool) spotdv1.Status_Phase {
+	switch {
+	case d.Request.Paused:
+		return spotdv1.Status_Paused
+	case d.Deleting():
+		return spotdv1.Status_Deleting
+	case d.HasSecondDaemon():
+		return spotdv1.Status_Holding
+	case d.Expired(), hasRunItsCourse(d):
+		return spotdv1.Status_Finished
+	case d.Active.RolledBack != nil:
+		return spotdv1.Status_RolledBack
+	case len(s.Conditions) > 0 && s.Conditions[0].Blocking:
+		return spotdv1.Status_Holding
+	case settled:
+		return spotdv1.Status_Ready
+	}
+	return spotdv1.Status_Progressing
+}
+
+func number(amount float64) string { return strconv.FormatFloat(capacity.Tidy(amount), 'f', -1, 64) }
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -1,0 +1,135 @@
+package record
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// Active is the revision in force: the latest, unless that was rolled back.
+type Active struct {
+	Revision int64
+	// Spec has the revision's launch, with the latest capacity, prices, tags and policies.
+	Spec *spotdv1.Spec
+	// Shape is the part of Spec that is fixed for the life of a group.
+	Shape *spotdv1.Spec
+	// Allowed has the pools in which instances may keep running. They name their blueprints by id.
+	Allowed PoolSet
+	// RolledBack is why the latest revision is not in force, or nil.
+	RolledBack *spotdv1.Condition
+}
+
+// activate works out the revision in force, and gives its blueprints their ids.
+func activate(r *Record) *Active {
+	latest := r.Latest()
+	revision, s := latest, r.Desired.Request.Spec
+	failure := r.Progress.Rollout.Failures[latest.Number]
+	if failure != nil {
+		revision = r.Revision(r.Progress.Rollout.Good)
+		s = spec.WithRevision(s, revision.Spec)
+	}
+	a := &Active{Revision: revision.Number, Spec: s, Shape: spec.Shape(s), RolledBack: failure}
+
+	ids := make([]int32, len(revision.Resolved.Blueprints))
+	for i, blueprint := range revision.Resolved.Blueprints {
+		known := registerBlueprint(r.Progress, blueprint)
+		known.Revision, ids[i] = revision.Number, known.Id
+	}
+	pools := make([]*statepb.Pool, len(revision.Resolved.Pools))
+	for i, pool := range revision.Resolved.Pools {
+		pools[i] = proto.CloneOf(pool)
+		pools[i].Blueprint = ids[pool.Blueprint]
+		if failure != nil && a.UsesFleet() {
+			pools[i].MaxPrice = latestPrice(pool, revision, latest)
+		}
+	}
+	a.Allowed = NewPoolSet(pools)
+	return a
+}
+
+// latestPrice returns the price that the latest spec gives a pool of an earlier revision.
+func latestPrice(pool *statepb.Pool, earlier, latest *statepb.Revision) string {
+	if same := Find(latest.Resolved.Pools, func(p *statepb.Pool) bool { return KeyOf(p) == KeyOf(pool) }); same != nil {
+		return same.MaxPrice
+	}
+	if pool.MaxPrice == earlier.Spec.GetMaxPrice() {
+		return latest.Spec.GetMaxPrice()
+	}
+	return pool.MaxPrice
+}
+
+// registerBlueprint gives equal blueprints one id, so that the rest compares numbers.
+func registerBlueprint(p *statepb.Progress, b *statepb.Blueprint) *statepb.KnownBlueprint {
+	var last int32
+	for _, known := range p.Blueprints {
+		if proto.Equal(known.Blueprint, b) {
+			return known
+		}
+		last = known.Id
+	}
+	known := &statepb.KnownBlueprint{Id: last + 1, Blueprint: b}
+	p.Blueprints = append(p.Blueprints, known)
+	return known
+}
+
+// UsesFleet reports whether a fleet holds the capacity, and not Spot Instance requests.
+func (a *Active) UsesFleet() bool { return a.Spec.Kind != spotdv1.Kind_KIND_SPOT_INSTANCE }
+
+// OneTime reports whether capacity is launched only once.
+func (a *Active) OneTime() bool { return a.Spec.Lifetime == spotdv1.Lifetime_LIFETIME_ONE_TIME }
+
+// KeepsDisks reports whether the disks of new instances are meant to last.
+func (a *Active) KeepsDisks() bool { return spec.KeepsDisks(a.Spec) }
+
+// DiskRisks returns the fields by which EC2 itself may end instances whose disks are meant to last.
+func (a *Active) DiskRisks() []string { return spec.DiskRisks(a.Spec) }
+
+// Enforces reports whether drift is undone even by ending instances.
+func (a *Active) Enforces() bool { return a.Spec.OnDrift == spotdv1.DriftPolicy_DRIFT_POLICY_ENFORCE }
+
+// Repairs reports whether any drift is undone.
+func (a *Active) Repairs() bool { return a.Spec.OnDrift != spotdv1.DriftPolicy_DRIFT_POLICY_REPORT }
+
+// AwaitsSignal reports whether a client must confirm that an instance is ready.
+func (a *Active) AwaitsSignal() bool {
+	return a.Spec.Rollout.GetReady() == spotdv1.Readiness_READINESS_SIGNAL
+}
+
+// AwaitsChecks reports whether an instance must pass its status checks and health checks to be ready.
+func (a *Active) AwaitsChecks() bool {
+	return a.Spec.Rollout.GetReady() == spotdv1.Readiness_READINESS_STATUS_CHECKS
+}
+
+// FallbackShape is the shape of the on-demand fleet that covers a Spot shortage.
+func (a *Active) FallbackShape() *spotdv1.Spec {
+	shape := proto.CloneOf(a.Shape)
+	shape.Kind = spotdv1.Kind_KIND_EC2_FLEET
+	if shape.Fleet != nil {
+		shape.Fleet.CapacityRebalance = nil
+	}
+	return shape
+}
+
+// describes reports whether a group can launch this revision, at most after a modify.
+func (a *Active) describes(g *Group) bool {
+	shape := a.Shape
+	if g.Public.Fallback {
+		shape = a.FallbackShape()
+	}
+	pools := PoolsOf(g.Sent())
+	switch {
+	case !proto.Equal(g.Shape, shape):
+		return false
+	case !g.IsFleet():
+		return a.Allowed.Contains(pools[0])
+	case g.Inline:
+		return a.Allowed.Equals(pools)
+	}
+	// EC2 counts vCPUs or memory by itself only in a fleet that was made with requirements, and so without weights.
+	if g.Shape.CapacityUnit != spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS && (pools[0].Weight == nil) != (a.Allowed.List[0].Weight == nil) {
+		return false
+	}
+	return !a.Allowed.reweighs(pools)
+}

@@ -1,0 +1,78 @@
+package record
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// Continue returns next, with the age of old if that is of the same class.
+func Continue(old, next *statepb.Failure) *statepb.Failure {
+	if old != nil && old.Class == next.Class {
+		next.Since = old.Since
+	}
+	return next
+}
+
+// IsShortage reports whether on-demand capacity could make up for a failure.
+func IsShortage(f *statepb.Failure) bool {
+	switch f.GetClass() {
+	case statepb.ErrorClass_ERROR_CLASS_NO_CAPACITY, statepb.ErrorClass_ERROR_CLASS_PRICE_TOO_LOW, statepb.ErrorClass_ERROR_CLASS_QUOTA:
+		return true
+	}
+	return false
+}
+
+// IsTransient reports whether a failure says nothing against the request, and should pass by itself.
+func IsTransient(f *statepb.Failure) bool {
+	switch f.GetClass() {
+	case statepb.ErrorClass_ERROR_CLASS_UNAVAILABLE, statepb.ErrorClass_ERROR_CLASS_NOT_FOUND, statepb.ErrorClass_ERROR_CLASS_BUSY:
+		return true
+	}
+	return false
+}
+
+// IsRefusal reports whether a failure is the fault of what was to be launched.
+func IsRefusal(f *statepb.Failure) bool {
+	return f.GetClass() == statepb.ErrorClass_ERROR_CLASS_REFUSED || f.GetClass() == statepb.ErrorClass_ERROR_CLASS_BAD_ROLE
+}
+
+// Refusal words a refusal or a death at boot, which can both fail a revision.
+func Refusal(f *statepb.Failure) *spotdv1.Condition {
+	c := &spotdv1.Condition{Code: f.Code, Detail: f.Message, Blocking: true, Since: f.Since}
+	switch f.Class {
+	case statepb.ErrorClass_ERROR_CLASS_REFUSED:
+		c.Reason, c.Message = spotdv1.Reason_REASON_REFUSED, "EC2 refuses "+cmp.Or(f.Action, "to launch from this spec")
+	case statepb.ErrorClass_ERROR_CLASS_BAD_ROLE:
+		c.Reason, c.Message = spotdv1.Reason_REASON_BAD_ROLE, "EC2 cannot use a role or instance profile"
+	default:
+		c.Reason, c.Message = spotdv1.Reason_REASON_BOOT_FAILURE, "instances end soon after launch"
+	}
+	return c
+}
+
+// A Backoff doubles from its first wait up to its longest.
+type Backoff struct{ First, Longest time.Duration }
+
+// After returns the wait after so many failures in a row.
+func (b Backoff) After(failures int32) time.Duration {
+	return min(b.First<<min(failures-1, 20), b.Longest)
+}
+
+// Retry returns nil unless calls of this sort have failed.
+func (d *Draft) Retry(operation statepb.Operation, subject string) *statepb.Retry {
+	return Find(d.Progress.Retries, func(r *statepb.Retry) bool { return r.Operation == operation && r.Subject == subject })
+}
+
+// FailedCalls returns why those of some sorts of call fail that the goal still needs. With no sorts, it covers all.
+func (d *Draft) FailedCalls(operations ...statepb.Operation) (failures []*statepb.Failure) {
+	for _, r := range d.Progress.Retries {
+		if r.Attempts > 0 && !r.Idle && (len(operations) == 0 || slices.Contains(operations, r.Operation)) {
+			failures = append(failures, r.Failure)
+		}
+	}
+	return failures
+}

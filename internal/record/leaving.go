@@ -1,0 +1,261 @@
+package record
+
+import (
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// The states of a member's way out. docs/architecture.md draws them.
+const (
+	NoThreat = statepb.Threat_THREAT_NONE
+	AtRisk   = statepb.Threat_THREAT_AT_RISK
+	Warned   = statepb.Threat_THREAT_WARNED
+
+	NotRetired  = statepb.Retirement_RETIREMENT_NONE
+	Retiring    = statepb.Retirement_RETIREMENT_RETIRING
+	Terminating = statepb.Retirement_RETIREMENT_TERMINATING
+	Unanswered  = statepb.Retirement_RETIREMENT_UNANSWERED
+	Terminated  = statepb.Retirement_RETIREMENT_TERMINATED
+
+	NoHook        = statepb.Hook_HOOK_NONE
+	HookAwaited   = statepb.Hook_HOOK_AWAITED
+	HookConfirmed = statepb.Hook_HOOK_CONFIRMED
+	HookTimedOut  = statepb.Hook_HOOK_TIMED_OUT
+
+	Unregistered    = statepb.Registration_REGISTRATION_NONE
+	Registered      = statepb.Registration_REGISTRATION_REGISTERED
+	TargetsServing  = statepb.Registration_REGISTRATION_SERVING
+	Deregistering   = statepb.Registration_REGISTRATION_LEAVING
+	TargetsDraining = statepb.Registration_REGISTRATION_DRAINING
+	TargetsDrained  = statepb.Registration_REGISTRATION_DRAINED
+	TargetsTimedOut = statepb.Registration_REGISTRATION_TIMED_OUT
+)
+
+var retireReasons = map[spotdv1.RetireReason]string{
+	spotdv1.RetireReason_RETIRE_REASON_SCALE_IN:      " for a scale-in",
+	spotdv1.RetireReason_RETIRE_REASON_OUTDATED:      " because it is outdated",
+	spotdv1.RetireReason_RETIRE_REASON_ROLLED_BACK:   " because its revision was rolled back",
+	spotdv1.RetireReason_RETIRE_REASON_DELETED:       " because its request is being deleted",
+	spotdv1.RetireReason_RETIRE_REASON_FALLBACK_OVER: " because the Spot shortage that it covered is over",
+	spotdv1.RetireReason_RETIRE_REASON_DRIFT:         " because others changed it",
+	spotdv1.RetireReason_RETIRE_REASON_AT_RISK:       " on EC2's rebalance advice",
+	spotdv1.RetireReason_RETIRE_REASON_DRAINED:       " because it was drained for an interruption that did not come",
+	spotdv1.RetireReason_RETIRE_REASON_ORPHANED:      " because its fleet or Spot request is no longer in use",
+}
+
+// Leaving has the transitions by which a member drains, is retired and ends, or stays after all.
+type Leaving struct{ m *Member }
+
+// Leaving returns the transitions of its way out.
+func (m *Member) Leaving() Leaving { return Leaving{m} }
+
+// Warn notes that EC2 will reclaim it at a time.
+func (l Leaving) Warn(at time.Time) {
+	m := l.m
+	if !m.Live() || m.Threat == Warned || m.Ending() {
+		return
+	}
+	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_INTERRUPTED, "will be reclaimed by EC2")
+	stored := m.Edit()
+	stored.Threat, stored.ReclaimTime = Warned, timestamppb.New(at)
+	l.drain("is draining before its interruption")
+}
+
+// Advise notes EC2's advice that it is at risk. It drains only where a
+// replacement follows, since it may well run on for days.
+func (l Leaving) Advise() {
+	m, d := l.m, l.m.draft
+	if !m.Live() || m.Threat != NoThreat || m.Draining() {
+		return
+	}
+	m.Edit().Threat = AtRisk
+	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_AT_RISK, "is at risk of interruption")
+	if m.Superseded() {
+		l.drain("is draining on EC2's rebalance advice")
+	} else if m.NeedsDrain() && l.replaceable() && !d.Halted() {
+		l.Retire(spotdv1.RetireReason_RETIRE_REASON_AT_RISK)
+	}
+}
+
+func (l Leaving) replaceable() bool {
+	return !l.m.Group.KeepsDisks() && !l.m.draft.Active.OneTime() && !l.m.draft.Expired()
+}
+
+// WarningLapsed notes that an interruption did not come.
+func (l Leaving) WarningLapsed() {
+	m := l.m
+	stored := m.Edit()
+	stored.Threat, stored.ReclaimTime = NoThreat, nil
+	switch {
+	case m.Retirement != NotRetired:
+	case m.Hook != NoHook && l.replaceable():
+		l.Retire(spotdv1.RetireReason_RETIRE_REASON_DRAINED)
+	default:
+		l.Reinstate()
+	}
+}
+
+// Retire starts its drain, after which spotd means to end it.
+func (l Leaving) Retire(reason spotdv1.RetireReason) {
+	stored := l.m.Edit()
+	stored.Retirement, stored.Instance.RetireReason = Retiring, reason
+	l.drain("is being retired" + retireReasons[reason])
+}
+
+func (l Leaving) drain(what string) {
+	if !l.m.Draining() {
+		l.m.Edit().DrainTime = l.m.draft.Stamp()
+	}
+	l.updateDrain()
+	l.m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_DRAINING, what)
+}
+
+// ContinueDrain keeps a drain in line with the spec and the time. Returned is
+// when spotd last started: a wait that ran out while it was down starts again,
+// since no client could confirm it.
+func (l Leaving) ContinueDrain(returned time.Time) {
+	m, d := l.m, l.m.draft
+	if m.Hook == HookAwaited && m.Threat != Warned && m.Instance.DrainDeadline.AsTime().Before(returned) {
+		m.Edit().DrainTime = d.Stamp()
+	}
+	if l.updateDrain() && !d.Passed(m.Instance.DrainDeadline, 0) {
+		m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_DRAINING, "has until "+Clocktime(m.Instance.DrainDeadline)+" to drain")
+	}
+	if m.Hook == HookAwaited && (d.Passed(m.Instance.DrainDeadline, 0) || !m.Live()) {
+		m.Edit().Hook = HookTimedOut
+		m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_DRAIN_TIMED_OUT, "timed out of its drain: no client confirmed it")
+	}
+}
+
+// updateDrain starts what a running instance's drain lacks, and reports whether the hook has a new deadline.
+func (l Leaving) updateDrain() bool {
+	m := l.m
+	if !m.Running() || m.Ending() {
+		return false
+	}
+	if len(m.Group.TargetGroups()) > 0 && !m.Deregistered() {
+		m.Edit().Registration = Deregistering
+	}
+	timeout := m.draft.Active.Spec.Drain.GetTimeout().AsDuration()
+	if m.Hook == NoHook && timeout > 0 {
+		stored := m.Edit()
+		stored.Hook, stored.DrainTime = HookAwaited, m.draft.Stamp()
+	}
+	deadline := m.DrainTime.AsTime().Add(timeout)
+	if m.Threat == Warned && m.ReclaimTime.AsTime().Before(deadline) {
+		deadline = m.ReclaimTime.AsTime()
+	}
+	if m.Hook != HookAwaited || deadline.Equal(m.Instance.DrainDeadline.AsTime()) {
+		return false
+	}
+	m.Edit().Instance.DrainDeadline = timestamppb.New(deadline)
+	return true
+}
+
+// ConfirmDrain notes a client's word that it has drained.
+func (l Leaving) ConfirmDrain() {
+	l.m.Edit().Hook = HookConfirmed
+	l.m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_CONFIRMED, "was confirmed drained")
+}
+
+// Reinstate takes back its retirement. If its drain has had any effect, it earns its readiness anew.
+func (l Leaving) Reinstate() {
+	m := l.m
+	stored := m.Edit()
+	stored.Retirement, stored.Instance.RetireReason = NotRetired, 0
+	if m.Threat != Warned && !m.Superseded() {
+		if m.Hook != NoHook || m.Deregistered() {
+			m.Readying().Reset()
+		}
+		l.clearDrain()
+	}
+	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_REINSTATED, "stays after all")
+}
+
+func (l Leaving) clearDrain() {
+	stored := l.m.Edit()
+	stored.DrainTime, stored.Hook, stored.Instance.DrainDeadline = nil, NoHook, nil
+	if l.m.Deregistered() {
+		stored.Registration, stored.DeregisterTime, stored.TargetsDeadline = Unregistered, nil, nil
+	}
+}
+
+// Restart notes that it runs again after a stop. What was drained was its last run.
+func (l Leaving) Restart() {
+	stored := l.m.Edit()
+	stored.Threat, stored.ReclaimTime, stored.StoppedByUser = NoThreat, nil, false
+	l.m.Readying().Reset()
+	if l.clearDrain(); stored.Retirement != NotRetired {
+		stored.DrainTime = l.m.draft.Stamp()
+	}
+}
+
+// StartTermination notes that a termination is about to be sent.
+func (l Leaving) StartTermination() { l.m.Edit().Retirement = Terminating }
+
+// TerminationSent notes that EC2 has accepted the call (Terminated), or may have received it (Unanswered).
+func (l Leaving) TerminationSent(to statepb.Retirement) {
+	stored := l.m.Edit()
+	stored.Retirement, stored.TerminateTime = to, l.m.draft.Stamp()
+	stored.Survival = &statepb.Confirmation{Since: stored.TerminateTime}
+}
+
+// TerminationNotSent takes back a termination that had no effect. An earlier one may still have.
+func (l Leaving) TerminationNotSent() {
+	stored := l.m.Edit()
+	if stored.Retirement = Retiring; stored.Survival != nil {
+		stored.Retirement = Unanswered
+	}
+}
+
+// Survive counts a read that shows it alive after a termination went unanswered.
+func (l Leaving) Survive() {
+	stored := l.m.Edit()
+	if stored.Survival = l.m.draft.Count(stored.Survival); l.m.draft.Confirmed(stored.Survival) {
+		stored.Retirement, stored.Survival = Retiring, nil
+	}
+}
+
+// EndedBySpotd reports whether a call of spotd's may be what stopped or ended it.
+func (l Leaving) EndedBySpotd() bool {
+	m, d := l.m, l.m.draft
+	cancelled := m.Retirement != NotRetired && !m.Group.Open()
+	return m.Ending() || cancelled || !d.Passed(m.TerminateTime, CallLife)
+}
+
+// End notes that it has been terminated, and says why and what it leaves behind.
+func (l Leaving) End() {
+	m, i := l.m, l.m.Instance
+	parts := []string{"ended"}
+	switch {
+	case m.Retirement != NotRetired && l.EndedBySpotd():
+		parts[0] += ": it was retired" + retireReasons[i.RetireReason]
+	case i.StateReason != "":
+		parts[0] += ": " + i.StateReason
+	}
+	switch m.Hook {
+	case HookConfirmed:
+		parts = append(parts, "its drain was confirmed")
+	case HookAwaited, HookTimedOut:
+		m.Edit().Hook, parts = HookTimedOut, append(parts, "its drain timed out")
+	}
+	switch m.Registration {
+	case TargetsDrained:
+		parts = append(parts, "its target groups had drained")
+	case TargetsTimedOut:
+		parts = append(parts, "its target groups' deregistration delay had passed")
+	}
+	if len(i.KeptVolumes) > 0 {
+		parts = append(parts, "it leaves behind "+strings.Join(i.KeptVolumes, ", "))
+	}
+	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED, strings.Join(parts, "; "))
+	m.Member, m.copied = &statepb.Member{EndTime: m.draft.Stamp(), Instance: &spotdv1.Instance{Id: i.Id, Group: i.Group, State: terminated}}, true
+}
+
+// Clocktime writes a time of day for a message.
+func Clocktime(t *timestamppb.Timestamp) string { return t.AsTime().Format("15:04 UTC") }

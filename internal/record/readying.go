@@ -1,0 +1,124 @@
+package record
+
+import (
+	"strings"
+	"time"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// The states of a member's presence and readiness. docs/architecture.md draws them.
+const (
+	Listed    = statepb.Presence_PRESENCE_LISTED
+	Regressed = statepb.Presence_PRESENCE_REGRESSED
+	Missing   = statepb.Presence_PRESENCE_MISSING
+	Vanished  = statepb.Presence_PRESENCE_VANISHED
+
+	Unready     = statepb.Readiness_READINESS_UNREADY
+	Provisional = statepb.Readiness_READINESS_PROVISIONAL
+	Ready       = statepb.Readiness_READINESS_READY
+
+	ChecksPassed   = statepb.Checks_CHECKS_PASSED
+	ChecksImpaired = statepb.Checks_CHECKS_IMPAIRED
+)
+
+// Infancy is how long after its launch an instance's death counts against the breaker.
+const Infancy = 10 * time.Minute
+
+// Readying has the transitions by which a member shows up, becomes ready, and stops being so.
+type Readying struct{ m *Member }
+
+// Readying returns the transitions of its presence and readiness.
+func (m *Member) Readying() Readying { return Readying{m} }
+
+// See notes a read that lists it as it is now.
+func (r Readying) See() {
+	if r.m.Presence != Listed {
+		stored := r.m.Edit()
+		stored.Presence, stored.Confirmation = Listed, nil
+	}
+}
+
+// Suspect counts a read that lacks it (Missing) or shows it in an earlier state (Regressed).
+func (r Readying) Suspect(presence statepb.Presence) {
+	m := r.m
+	count := m.Confirmation
+	if m.Presence == Vanished && presence == Missing {
+		return
+	} else if m.Presence != presence {
+		count = nil
+	}
+	if count = m.draft.Count(count); count != m.Confirmation {
+		stored := m.Edit()
+		stored.Presence, stored.Confirmation = presence, count
+	}
+	if presence == Missing && m.draft.Confirmed(count) && m.draft.MustShow(m.JoinTime) {
+		m.Edit().Presence = Vanished
+	}
+}
+
+// Signal notes a client's word that it is ready.
+func (r Readying) Signal() {
+	r.m.Edit().Commands = &statepb.Commands{ReadyTime: r.m.draft.Stamp()}
+	r.m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_CONFIRMED, "was confirmed ready")
+}
+
+// Promote makes it Provisional or Ready. Only a Ready one speaks for its revision.
+func (r Readying) Promote(to statepb.Readiness) {
+	m, d := r.m, r.m.draft
+	stored, first := m.Edit(), m.Readiness == Unready
+	if stored.Readiness = to; first {
+		stored.ReadyTime = d.Stamp()
+		m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_READY, "is ready")
+	}
+	if to != Ready {
+		return
+	}
+	stored.WasReady, m.Group.Failing = true, false
+	if m.Instance.Revision == d.Active.Revision {
+		d.Progress.Rollout.Refusal = nil
+	}
+	if b := d.Progress.Breaker; b != nil && d.Passed(b.OpenUntil, 0) {
+		if b.Score, b.Failure = b.Score-1, nil; b.Score <= 0 {
+			d.Progress.Breaker = nil
+		}
+	}
+}
+
+// Demote takes its readiness away, since its status checks fail.
+func (r Readying) Demote() {
+	stored := r.m.Edit()
+	stored.Readiness, stored.ReadyTime = Unready, nil
+	r.m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_IMPAIRED, "fails its status checks")
+}
+
+// Reset makes it earn its readiness anew.
+func (r Readying) Reset() {
+	stored := r.m.Edit()
+	stored.StartTime, stored.Readiness, stored.ReadyTime, stored.Checks, stored.Commands = r.m.draft.Stamp(), Unready, nil, 0, nil
+}
+
+// Die notes that it stopped or ended by a fault of its own. Soon after its launch, that counts against the breaker.
+func (r Readying) Die() {
+	m, d := r.m, r.m.draft
+	if m.Inherited() || d.Passed(m.Instance.LaunchTime, Infancy) {
+		return
+	}
+	if m.Group.Failing = true; !m.Current() {
+		return
+	}
+	if d.Progress.Breaker == nil {
+		d.Progress.Breaker = &statepb.Breaker{Generation: d.Request.Generation}
+	}
+	b := d.Progress.Breaker
+	if !d.Passed(b.OpenUntil, 0) {
+		return // it was launched before the breaker opened
+	}
+	b.Score, b.DeathTime = b.Score+1, d.Stamp()
+	if m.Readiness == Ready {
+		b.Score++ // takes back the credit that it had for getting ready
+	}
+	code, _, _ := strings.Cut(m.Instance.StateReason, ":")
+	b.Failure = Continue(b.Failure, &statepb.Failure{Code: code, Message: m.Instance.StateReason, Since: d.Stamp()})
+}
