@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -49,14 +50,17 @@ var (
 	referenceCodes = []string{"invalidami", "invalidsubnet", "invalidgroup", "invalidkeypair", "invalidplacementgroup", "invalidsnapshot", "invalidinstancetype", "targetgroupnotfound"}
 )
 
-// classify gives a class to a code and message from AWS, wherever they were found.
+// classify gives a class to a code and message from AWS, wherever they were found. Unknown words are a refusal.
 func classify(action, code, message string) *cloud.Error {
-	e := &cloud.Error{Class: classOf(action, code, message), Action: action, Code: code, Message: message}
+	e := &cloud.Error{Class: cmp.Or(classOf(action, code, message), cloud.Refused), Action: action, Code: code, Message: message}
 	if e.Class == cloud.Credentials {
 		e.Message = firstLine(message) // the rest can quote the session token
 	}
 	return e
 }
+
+// unknownWords is what classOf returns if no rule applies.
+const unknownWords cloud.Class = 0
 
 func classOf(action, code, message string) cloud.Class {
 	switch {
@@ -76,10 +80,7 @@ func classOf(action, code, message string) cloud.Class {
 		}
 		return cloud.NotFound
 	}
-	if class, ok := match(codeRules, code); ok {
-		return class
-	}
-	if class, ok := match(messageRules, message); ok {
+	if class := cmp.Or(match(codeRules, code), match(messageRules, message)); class != unknownWords {
 		return class
 	}
 	switch {
@@ -88,16 +89,16 @@ func classOf(action, code, message string) cloud.Class {
 	case isVague(code), code == "unexpectedError":
 		return cloud.Unavailable
 	}
-	return cloud.Refused
+	return unknownWords
 }
 
-func match(rules []rule, text string) (cloud.Class, bool) {
+func match(rules []rule, text string) cloud.Class {
 	for _, r := range rules {
 		if containsAny(text, r.phrases...) {
-			return r.class, true
+			return r.class
 		}
 	}
-	return cloud.Refused, false
+	return unknownWords
 }
 
 func containsAny(text string, phrases ...string) bool {

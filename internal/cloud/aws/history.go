@@ -44,7 +44,8 @@ type history struct {
 
 	lastLaunch time.Time
 	// EC2 follows the record that names a cause with vague ones, which must not hide it.
-	specific, vague historyRecord
+	// Nor must a record in words that spotd does not know.
+	specific, unknown, vague historyRecord
 }
 
 type fleetSnapshot struct {
@@ -157,14 +158,16 @@ func (h *history) add(at time.Time, eventType string, event types.EventInformati
 		}
 	case subtype == "registerWithLoadBalancersFailed": // it keeps nothing from launching
 	case containsAny(eventType, "error", "information"):
-		trouble := classify("", subtype, aws.ToString(event.EventDescription))
+		trouble, latest := classify("", subtype, aws.ToString(event.EventDescription)), &h.specific
+		switch {
 		// In an error reply the same words would be about a bad value, so classify does not know them.
-		if containsAny(subtype+" "+trouble.Message, "total price", "totalprice", "total spot price", "total hourly", "maximum amount", "budget") {
+		case containsAny(subtype+" "+trouble.Message, "total price", "totalprice", "total spot price", "total hourly", "maximum amount", "budget"):
 			trouble.Class = cloud.PriceCap
-		}
-		latest := &h.specific
-		if trouble.Class == cloud.Unavailable && isVague(subtype) {
+		case trouble.Class == cloud.Unavailable && isVague(subtype):
 			latest = &h.vague
+		// A refusal would switch fallback off and could roll a revision back, so the record has to say that it is one.
+		case classOf("", subtype, trouble.Message) == unknownWords && !containsAny(subtype, "configurationinvalid"):
+			trouble.Class, latest = cloud.Unavailable, &h.unknown
 		}
 		if !at.Before(latest.at) {
 			*latest = historyRecord{at, trouble}
@@ -175,7 +178,7 @@ func (h *history) add(at time.Time, eventType string, event types.EventInformati
 // cause returns the latest failure that no launch has followed. One at the very
 // time of a launch counts, because a fleet that is partly filled logs both at once.
 func (h *history) cause() historyRecord {
-	for _, rec := range []historyRecord{h.specific, h.vague} {
+	for _, rec := range []historyRecord{h.specific, h.unknown, h.vague} {
 		if rec.trouble != nil && !rec.at.Before(h.lastLaunch) {
 			return rec
 		}

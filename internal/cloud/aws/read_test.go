@@ -295,12 +295,14 @@ func TestHistoryKeepsTheLatestCause(t *testing.T) {
 		events []event
 		want   string
 	}{
-		"a launch follows it":         {[]event{quota, launched}, ""},
-		"a modify follows it":         {[]event{quota, {3, "fleet-change", "modify_in_progress"}, {4, "fleet-change", "modify_succeeded"}}, quota.subtype},
-		"a launch comes with it":      {[]event{quota, {2, "instanceChange", "launched"}}, quota.subtype},
-		"a vague record follows it":   {[]event{quota, {3, "error", "allLaunchSpecsTemporarilyBlacklisted"}}, quota.subtype},
-		"only a vague record is left": {[]event{quota, launched, {4, "information", "fleetProgressHalted"}}, "fleetProgressHalted"},
-		"another cause follows it":    {[]event{quota, {3, "service-error", "iamFleetRoleInvalid"}}, "iamFleetRoleInvalid"},
+		"a launch follows it":                  {[]event{quota, launched}, ""},
+		"a modify follows it":                  {[]event{quota, {3, "fleet-change", "modify_in_progress"}, {4, "fleet-change", "modify_succeeded"}}, quota.subtype},
+		"a launch comes with it":               {[]event{quota, {2, "instanceChange", "launched"}}, quota.subtype},
+		"a vague record follows it":            {[]event{quota, {3, "error", "allLaunchSpecsTemporarilyBlacklisted"}}, quota.subtype},
+		"only a vague record is left":          {[]event{quota, launched, {4, "information", "fleetProgressHalted"}}, "fleetProgressHalted"},
+		"unknown words follow it":              {[]event{quota, {3, "error", "somethingNew"}}, quota.subtype},
+		"a vague record follows unknown words": {[]event{{2, "error", "somethingNew"}, {3, "information", "fleetProgressHalted"}}, "somethingNew"},
+		"another cause follows it":             {[]event{quota, {3, "service-error", "iamFleetRoleInvalid"}}, "iamFleetRoleInvalid"},
 	} {
 		for range 2 { // in either order
 			var h history
@@ -310,6 +312,25 @@ func TestHistoryKeepsTheLatestCause(t *testing.T) {
 			expect.Equal(t, name, conv.OrZero(h.cause().trouble).Code, tc.want)
 			slices.Reverse(tc.events)
 		}
+	}
+}
+
+func TestHistoryInUnknownWordsIsSilence(t *testing.T) {
+	for _, tc := range []struct {
+		kind, subtype, text string
+		want                cloud.Class
+	}{
+		{"error", "somethingNew", "The fleet is out of sorts.", cloud.Unavailable},
+		{"service-error", "somethingNew", "", cloud.Unavailable},
+		{"information", "", "The configuration is invalid, perhaps.", cloud.Unavailable},
+		{"information", "launchSpecUnusable", "c5.2xlarge is not supported in this zone.", cloud.Unavailable},
+		{"error", "somethingNew", "There is no Spot capacity.", cloud.NoCapacity},
+		{"error", "iamFleetRoleInvalid", "", cloud.BadRole},
+		{"error", "spotFleetRequestConfigurationInvalid", "The fleet is out of sorts.", cloud.Refused},
+	} {
+		var h history
+		h.add(time.Unix(1, 0), tc.kind, types.EventInformation{EventSubType: &tc.subtype, EventDescription: &tc.text})
+		expect.Equal(t, tc.subtype+": "+tc.text, conv.OrZero(h.cause().trouble), cloud.Error{Class: tc.want, Code: tc.subtype, Message: tc.text})
 	}
 }
 
