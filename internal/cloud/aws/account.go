@@ -64,11 +64,11 @@ type Account struct {
 
 // A Region is one region of the account, with its token buckets and caches.
 type Region struct {
-	name   string
-	config aws.Config
-	ec2    ec2Calls
-	elb    *elb.Client
-	ssm    ssmCalls
+	name          string
+	config        aws.Config
+	ec2           ec2Calls
+	elb           *elb.Client
+	getParameters ssmCall[ssm.GetParametersInput, ssm.GetParametersOutput]
 
 	limiter   limiter
 	caches    caches
@@ -142,7 +142,7 @@ func (a *Account) Client(name string) *Region {
 	if r == nil {
 		r = &Region{name: name}
 		r.config = a.intercepted(name, &r.limiter)
-		r.ec2, r.elb, r.ssm = bindEC2(ec2.NewFromConfig(r.config)), elb.NewFromConfig(r.config), bindSSM(ssm.NewFromConfig(r.config))
+		r.ec2, r.elb, r.getParameters = bindEC2(ec2.NewFromConfig(r.config)), elb.NewFromConfig(r.config), ssm.NewFromConfig(r.config).GetParameters
 		a.regions[name] = r
 	}
 	return r

@@ -100,11 +100,3 @@ func bindEC2(c *ec2.Client) ec2Calls {
 		c.TerminateInstances,
 	}
 }
-
-type ssmCalls struct {
-	GetParameters ssmCall[ssm.GetParametersInput, ssm.GetParametersOutput]
-}
-
-func bindSSM(c *ssm.Client) ssmCalls {
-	return ssmCalls{c.GetParameters}
-}

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/spotd-project/spotd/internal/cloud"
-	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 )
 
 // A quota is one of AWS's token buckets.
@@ -70,9 +69,8 @@ func isHistory(action string) bool {
 
 // A limiter has a token bucket for each action. The zero value is ready for use.
 type limiter struct {
-	mu          sync.Mutex
-	buckets     map[string]*bucket
-	pausedUntil map[string]time.Time
+	mu      sync.Mutex
+	buckets map[string]*bucket
 }
 
 // A bucket is spotd's copy of one of EC2's. The account's own may have been
@@ -82,7 +80,8 @@ type bucket struct {
 	*rate.Limiter
 	// Each of these is held by one call at a time: the first in line, and the probe.
 	first, probe chan struct{}
-	throttled    atomic.Pointer[time.Time]
+	// When EC2 last throttled a call, and when an optional one last timed out.
+	throttled, timedOut atomic.Pointer[time.Time]
 }
 
 func (l *limiter) bucket(action string) *bucket {
@@ -107,7 +106,7 @@ func (l *limiter) bucket(action string) *bucket {
 func (l *limiter) acquire(ctx context.Context, action string, params any, until time.Time) (done func(), _ *cloud.Error) {
 	b := l.bucket(action)
 	switch {
-	case isOptional(ctx) && l.isPaused(action), isHistory(action) && !b.Allow():
+	case isOptional(ctx) && b.isPaused(), isHistory(action) && !b.Allow():
 		return nil, &cloud.Error{Class: cloud.Unavailable, Action: action, Code: codeSkipped, Message: "left for a later read"}
 	case isHistory(action):
 		return func() {}, nil
@@ -177,27 +176,18 @@ func takeTokens(cost map[*bucket]int) (wait time.Duration) {
 
 func seconds(n float64) time.Duration { return time.Duration(n * float64(time.Second)) }
 
-func (b *bucket) mayProbe() bool {
-	at := b.throttled.Load()
-	return at == nil || time.Since(*at) >= probePause
-}
+func (b *bucket) mayProbe() bool { return !isWithin(b.throttled.Load(), probePause) }
 
 // noteThrottle stops probes, and takes the bucket just below empty, so that it is behind EC2's again.
-func (l *limiter) noteThrottle(action string) {
-	b, now := l.bucket(action), time.Now()
+func (b *bucket) noteThrottle() {
+	now := time.Now()
 	b.throttled.Store(&now)
 	b.ReserveN(now, min(max(0, int(b.TokensAt(now)+1)), b.Burst()))
 }
 
-// pauseOptional skips optional calls of an action for a while, so that one that hangs does not slow every read.
-func (l *limiter) pauseOptional(action string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	conv.Put(&l.pausedUntil, action, time.Now().Add(optionalPause))
-}
+// pauseOptional skips optional calls for a while, so that an action that hangs does not slow every read.
+func (b *bucket) pauseOptional() { b.timedOut.Store(new(time.Now())) }
 
-func (l *limiter) isPaused(action string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return time.Now().Before(l.pausedUntil[action])
-}
+func (b *bucket) isPaused() bool { return isWithin(b.timedOut.Load(), optionalPause) }
+
+func isWithin(at *time.Time, d time.Duration) bool { return at != nil && time.Since(*at) < d }

@@ -144,7 +144,7 @@ func (r *Region) catalogImages(ctx context.Context, names []string) (map[string]
 		}
 	}
 	values, err := collect(parameters, maxParameters, func(names []string, found func(string, string)) error {
-		out, err := r.ssm.GetParameters(ctx, &ssm.GetParametersInput{Names: names})
+		out, err := r.getParameters(ctx, &ssm.GetParametersInput{Names: names})
 		for _, p := range conv.OrZero(out).Parameters {
 			// A parameter that holds no image may hold a secret, which must go nowhere.
 			if value := aws.ToString(p.Value); strings.HasPrefix(value, "ami-") {

@@ -112,9 +112,9 @@ func (i *interceptor) attempt(ctx context.Context, action string, send func(cont
 	}
 	switch {
 	case call.Throttled:
-		i.limiter.noteThrottle(action)
+		i.limiter.bucket(action).noteThrottle()
 	case call.Code == codeTimeout && isOptional(ctx) && ctx.Err() == nil:
-		i.limiter.pauseOptional(action)
+		i.limiter.bucket(action).pauseOptional()
 	}
 	if i.onCall != nil && t.tried {
 		i.onCall(call)

@@ -33,7 +33,7 @@ func (r *Region) SpotPrices(ctx context.Context, instanceTypes []string) (map[cl
 	for _, pools := range byType {
 		maps.Copy(prices, pools)
 	}
-	return prices, bareError(err)
+	return prices, err
 }
 
 func (r *Region) PriceHistory(ctx context.Context, instanceTypes []string, since time.Time) ([]*spotdv1.PriceHistory, error) {
@@ -62,7 +62,7 @@ func (r *Region) PriceHistory(ctx context.Context, instanceTypes []string, since
 		})
 	})
 	if err != nil {
-		return nil, bareError(err)
+		return nil, err
 	}
 	return conv.Map(slices.Sorted(maps.Keys(found)), func(key string) *spotdv1.PriceHistory {
 		slices.SortFunc(found[key].Prices, func(a, b *spotdv1.Price) int { return a.Time.AsTime().Compare(b.Time.AsTime()) })
