@@ -15,7 +15,9 @@ const (
 
 // Call is one AWS call that the simulator received.
 type Call struct {
-	At      time.Time `json:"at"`
+	At time.Time `json:"at"`
+	// AsOf is the moment that the call saw. It is before At if the call was stale.
+	AsOf    time.Time `json:"as_of"`
 	Service string    `json:"service"`
 	Region  string    `json:"region"`
 	Action  string    `json:"action"`
@@ -56,7 +58,7 @@ type callLog struct {
 func (l *callLog) add(c *call, out outcome) {
 	const bytesPerMapEntry = 64
 	entry := Call{
-		At: c.now, Service: c.service.name, Region: c.regionName, Action: c.action, Params: c.params,
+		At: c.now, AsOf: c.asOf, Service: c.service.name, Region: c.regionName, Action: c.action, Params: c.params,
 		Status: http.StatusOK, Lost: out.lost, size: len(c.body) + bytesPerMapEntry*len(c.params),
 	}
 	if out.err != nil {
