@@ -23,8 +23,13 @@ const (
 	// killsPerWorld keeps each record short enough to read.
 	killsPerWorld   = 125
 	maxWorldsAtOnce = 8
-	// maxDowntime lets EC2 act on what it was told before spotd is back.
-	maxDowntime = 4 * time.Second / speed
+	// shortDowntime lets EC2 act on what it was told before spotd is back.
+	shortDowntime = 4 * time.Second / speed
+	// A long downtime is from once to twice this: time for EC2 to reclaim instances, and to replace them if it can.
+	longDowntime = 2 * time.Second
+	// maxAftermath is how long a shortage outlasts a downtime. spotd waits five
+	// seconds before it repeats a termination, and should then often still be short.
+	maxAftermath = 12 * time.Second
 )
 
 var (
@@ -47,8 +52,9 @@ func TestGuaranteesHoldThroughCrashes(t *testing.T) {
 	over := func() bool { return len(plan.missing()) == 0 || t.Failed() || time.Now().After(deadline) }
 
 	var total totals
-	var worlds atomic.Uint64
+	var worlds, ended atomic.Uint64
 	var running sync.WaitGroup
+	lacking := func() []string { return total.missing(*killsFlag, crashTraffic(*killsFlag)) }
 	for range min(max(2, *killsFlag/killsPerWorld), maxWorldsAtOnce) {
 		running.Go(func() {
 			for ran := true; ran && !over(); {
@@ -57,6 +63,10 @@ func TestGuaranteesHoldThroughCrashes(t *testing.T) {
 				t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 					ran = true
 					total.add(runCrashes(newWorld(t, seed), plan, over))
+					// Traffic is counted when a world ends, so the last one sees whether there has been enough.
+					if ended.Add(1) == worlds.Load() && len(lacking()) > 0 {
+						plan.extend(killsPerWorld / 5)
+					}
 				})
 			}
 		})
@@ -64,7 +74,16 @@ func TestGuaranteesHoldThroughCrashes(t *testing.T) {
 	running.Wait()
 
 	t.Logf("%d worlds in %v\n%v\n%v", worlds.Load(), time.Since(started).Round(time.Second), plan, &total)
-	demand(t, slices.Concat(plan.missing(), total.missing(*killsFlag, ec2sim.FaultNotFoundYet)))
+	demand(t, slices.Concat(plan.missing(), lacking()))
+}
+
+// crashTraffic is the least of what the crash suite needs beyond any world's traffic.
+func crashTraffic(kills int) map[string]int {
+	some := max(1, kills/50)
+	return map[string]int{
+		string(ec2sim.FaultNotFoundYet): 1, heavyEnds: some, onDemandEnds: some, stops: some, restarts: some, refusals: some, namedEnds: some,
+		downtimeInterruptions: 2 * some, overtakenEnds: some,
+	}
 }
 
 // demand fails a run that has passed with something missing.
@@ -82,7 +101,8 @@ func runCrashes(w *world, plan *killPlan, over func() bool) *evidence {
 	w.populate(d)
 
 	var kills atomic.Int32
-	killed := make(chan struct{}, 1)
+	killed := make(chan downtime, 1)
+	var aftermaths sync.WaitGroup
 	luck, dice := w.dice(200), w.dice(201)
 	w.tap.locked(func() {
 		w.tap.strike = func(call write, s side) bool {
@@ -94,14 +114,16 @@ func runCrashes(w *world, plan *killPlan, over func() bool) *evidence {
 			}
 			d.Kill()
 			kills.Add(1)
-			killed <- struct{}{}
+			killed <- downtime{killedAt: call, side: s, from: time.Now()}
 			return true
 		}
 	})
 	for done := false; !done || len(killed) > 0; {
 		select {
-		case <-killed:
-			pause(w.ctx, dice, maxDowntime)
+		case down := <-killed:
+			w.stayDown(down, dice, &aftermaths)
+			down.to = time.Now()
+			w.ledger.noteDowntime(down)
 			w.tap.locked(func() { d.Launch(d.Command("spotd", d.Flags...)) })
 		case <-w.done:
 			done = true
@@ -117,7 +139,37 @@ func runCrashes(w *world, plan *killPlan, over func() bool) *evidence {
 			w.enough()
 		}
 	}
+	aftermaths.Wait()
 	return w.judge()
+}
+
+// stayDown lets a downtime pass. Some are long and have a storm in them, above
+// all where spotd has stored a decision to retire instances and not yet sent it.
+func (w *world) stayDown(down downtime, dice *rand.Rand, aftermaths *sync.WaitGroup) {
+	odds := 0.05
+	if retires(down.killedAt.action, down.side) {
+		odds = 0.7
+	}
+	if dice.Float64() >= odds {
+		pause(w.ctx, dice, shortDowntime)
+		return
+	}
+	pause(w.ctx, dice, longDowntime)
+	end := w.storm(down.killedAt, dice)
+	time.Sleep(longDowntime)
+	aftermath := time.Duration(dice.Int64N(int64(maxAftermath)))
+	aftermaths.Go(func() {
+		select {
+		case <-time.After(aftermath):
+		case <-w.done:
+		}
+		end()
+	})
+}
+
+// retires reports whether a kill falls between a decision to take instances out of service and its call.
+func retires(action string, s side) bool {
+	return s == before && (action == "TerminateInstances" || action == "DeregisterTargets")
 }
 
 // A killPlan spreads the kills of all worlds over the places where one can fall.
@@ -155,7 +207,12 @@ func (p *killPlan) wants(call write, s side, luck *rand.Rand) bool {
 	place, phase := atWrite(call.action, s), during(call.activity, call.kind)
 	hits, planned := p.at[phase]
 	shares := float64(p.at[place]*2*len(writeActions)) / float64(p.least)
-	lucky := p.kills < p.least && luck.Float64() < 0.2/(1+5*shares*shares)
+	odds := 0.2 / (1 + 5*shares*shares)
+	// A delete counts on no other instance, so no storm can make its terminations wrong.
+	if retires(call.action, s) && call.activity != deleting {
+		odds = 0.6 / (1 + shares*shares/4)
+	}
+	lucky := p.kills < p.least && luck.Float64() < odds
 	if fresh := p.at[place] == 0 || planned && hits == 0; !fresh && !lucky {
 		return false
 	}
@@ -164,6 +221,13 @@ func (p *killPlan) wants(call write, s side, luck *rand.Rand) bool {
 		p.at[phase]++
 	}
 	return true
+}
+
+// extend asks for some more kills than there have been.
+func (p *killPlan) extend(kills int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.least = max(p.least, p.kills+kills)
 }
 
 func (p *killPlan) missing() (missing []string) {
@@ -181,64 +245,3 @@ func (p *killPlan) missing() (missing []string) {
 }
 
 func (p *killPlan) String() string { return fmt.Sprintf("%d kills:\n%s", p.kills, table(p.at)) }
-
-// totals is how much went on in some worlds.
-type totals struct {
-	mu     sync.Mutex
-	counts map[string]int
-}
-
-func (t *totals) add(e *evidence) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.counts == nil {
-		t.counts = map[string]int{}
-	}
-	c := t.counts
-	for kind, n := range e.world.FaultCounts {
-		c[string(kind)] += n
-	}
-	for _, l := range e.lives {
-		c["requests"]++
-		c["changes"] += count(l, func(c change) bool { return c.generation > 0 && c.activity != retagging })
-		c["retags"] += count(l, func(c change) bool { return c.generation > 0 && c.activity == retagging })
-		c["rests"] += count(l, func(c change) bool { return !c.rested.IsZero() })
-	}
-	for _, w := range e.watches {
-		c["watch resumes"] += w.resumes
-	}
-	c["events"] += len(e.log)
-	c["fallbacks"] += count(e.log, func(e *spotdv1.Event) bool {
-		return e.GetGroup().GetFallback() && e.Type == spotdv1.EventType_EVENT_TYPE_GROUP_CREATED
-	})
-	c["calls"] += len(e.calls)
-	c["writes"] += count(e.calls, ec2sim.Call.IsWrite)
-	c["launches"] += len(e.world.Instances)
-	c["terminations"] += count(e.world.Instances, endedBySpotd)
-	c["interruptions"] += count(e.world.Instances, func(i ec2sim.Instance) bool { return i.EndedBy == ec2sim.EndedByInterruption })
-}
-
-// missing lists the traffic that was too light for so many kills, and the
-// simulator's faults that did not fire: the common ones, and some that are rare.
-func (t *totals) missing(kills int, rare ...ec2sim.FaultKind) (missing []string) {
-	least := map[string]int{"changes": kills / 5, "rests": kills / 10, "launches": kills / 2, "watch resumes": kills / 2, "interruptions": 1}
-	for _, kind := range append(rare, ec2sim.FaultStaleRead, ec2sim.FaultShortPage, ec2sim.FaultEmptyPage, ec2sim.FaultServerError, ec2sim.FaultLostReply) {
-		least[string(kind)] = 1
-	}
-	for what, n := range least {
-		if t.counts[what] < n {
-			missing = append(missing, fmt.Sprintf("%s (%d of %d)", what, t.counts[what], n))
-		}
-	}
-	return missing
-}
-
-func (t *totals) String() string { return "traffic and faults:\n" + table(t.counts) }
-
-func table(counts map[string]int) string {
-	var rows strings.Builder
-	for _, what := range slices.Sorted(maps.Keys(counts)) {
-		fmt.Fprintf(&rows, "%8d  %s\n", counts[what], what)
-	}
-	return rows.String()
-}

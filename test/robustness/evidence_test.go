@@ -23,6 +23,7 @@ type evidence struct {
 	world        ec2sim.World
 	calls        []ec2sim.Call
 	shortages    []shortage
+	downtimes    []downtime
 	terminations map[string]termination
 	// From spotd.
 	log []*spotdv1.Event
@@ -72,20 +73,29 @@ func (e *evidence) story(name string) string {
 	}
 	for _, c := range f.life {
 		add(c.sent, "user", "%v", c)
+		add(c.acknowledged, "user", "is told generation %d", c.generation)
 		add(c.rested, "user", "sees it at rest")
 	}
 	for _, event := range f.events {
 		add(event.Time.AsTime(), "spotd", "%s", event.Message)
 	}
 	for _, i := range f.instances {
-		add(i.LaunchedAt, "ec2", "%s launches %s (%s, %s)", i.GroupID, i.ID, i.Lifecycle, i.UserData)
-		add(i.ReadyAt, "ec2", "%s passes its checks", i.ID)
+		for _, run := range i.Runs {
+			add(run.LaunchedAt, "ec2", "%s starts %s (%s, weight %v, %s)", i.GroupID, i.ID, i.Lifecycle, i.Weight, i.UserData)
+			add(run.ReadyAt, "ec2", "%s passes its checks", i.ID)
+			if !run.EndedAt.Equal(i.EndedAt) {
+				add(run.EndedAt, "ec2", "%s is stopped by %s", i.ID, run.EndedBy)
+			}
+		}
 		add(i.EndedAt, "ec2", "%s is ended by %s", i.ID, i.EndedBy)
 	}
 	for _, s := range e.shortages {
-		if len(f.life) > 0 && s.pool.InstanceType == f.life[0].instanceType {
-			add(s.from, "ec2", "has no capacity in %s until %s", cmp.Or(s.pool.Zone, "any zone"), stamp(s.to))
+		if len(f.life) > 0 && slices.Contains(f.life[0].instanceTypes(), s.pool.InstanceType) {
+			add(s.from, "ec2", "has no %s in %s until %s", s.pool.InstanceType, cmp.Or(s.pool.Zone, "any zone"), stamp(s.to))
 		}
+	}
+	for _, d := range e.downtimes {
+		add(d.from, "spotd", "is killed %s a %s for %s, and is down until %s", d.side, d.killedAt.action, d.killedAt.request, stamp(d.to))
 	}
 	ids := append(f.ids(), name)
 	for _, call := range e.calls {

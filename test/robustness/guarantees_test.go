@@ -21,6 +21,7 @@ var (
 	errNoRest       = errors.New("comes to rest: EC2 ends up with exactly what was asked for")
 	errUnasked      = errors.New("nothing ended unasked: an instance ends only for a change or a policy")
 	errDip          = errors.New("no dip: retiring an instance never takes ready capacity below the spec's")
+	errLostDisk     = errors.New("no lost disk: an instance whose disks were meant to last ends only with consent for it")
 	errRespawn      = errors.New("no respawn: an instance is terminated only once its group has let it go")
 	errLostChange   = errors.New("no lost change: what was acknowledged is stored, exactly once")
 	errBrokenWatch  = errors.New("whole watches: a watcher sees every event once, in order")
@@ -43,6 +44,7 @@ var guarantees = []struct {
 	{errNoRest, eachRequest(checkRest)},
 	{errUnasked, eachRequest(checkEndsWereAsked)},
 	{errDip, eachRequest(checkReadyCapacity)},
+	{errLostDisk, eachRequest(checkDisks)},
 	{errRespawn, eachRequest(checkRespawns)},
 	{errLostChange, eachRequest(checkChanges)},
 	{errBrokenWatch, checkWatches},
@@ -115,17 +117,30 @@ func checkObjectsAreKnown(_ *evidence, f file, complain complaint) {
 
 func checkCeiling(_ *evidence, f file, complain complaint) {
 	for _, i := range f.instances {
-		specs := f.life.inForce(i.LaunchedAt)
-		surge := specs.most(func(c change) int { return c.surge })
-		ceiling := specs.most(capacityOf) + surge
-		if cover := specs.most(func(c change) int { return c.fallback }); cover > 0 {
-			ceiling += cover + surge // The cover is rolled like the rest.
-		}
-		if live := count(f.instances, func(o ec2sim.Instance) bool { return liveAt(o, i.LaunchedAt) }); live > ceiling {
-			complain(f.name, "%s made %d instances at %s, and no spec in force allows more than %d", i.ID, live, stamp(i.LaunchedAt), ceiling)
-			return
+		for _, run := range i.Runs {
+			at := run.LaunchedAt
+			live := weigh(f.instances, func(o ec2sim.Instance) bool { return liveAt(o, at) && !drainingAt(o, at) })
+			if most := ceiling(f.life.inForce(at)); live > most {
+				complain(f.name, "%s made a capacity of %d at %s, and no spec in force allows more than %d", i.ID, live, stamp(at), most)
+				return
+			}
 		}
 	}
+}
+
+// ceiling is the most that may run. The surge is at least one instance, and
+// Spot, on-demand and the cover can each end in a heavy one.
+func ceiling(specs life) int {
+	heaviest := specs.most(change.largestWeight)
+	surge, overshoot := max(specs.most(func(c change) int { return c.surge }), heaviest), max(heaviest-1, 0)
+	most := specs.most(capacityOf) + surge + overshoot
+	if specs.most(change.onDemandTarget) > 0 {
+		most += overshoot
+	}
+	if cover := specs.most(func(c change) int { return c.fallback }); cover > 0 {
+		most += cover + surge + overshoot // The cover is rolled like the rest.
+	}
+	return most
 }
 
 func checkNothingRemains(_ *evidence, f file, complain complaint) {
@@ -145,25 +160,43 @@ func checkEndsWereAsked(e *evidence, f file, complain complaint) {
 		if !endedBySpotd(i) {
 			continue
 		}
-		if i.EndedBy != ec2sim.EndedByTerminateInstances {
+		history := f.life.inForce(i.EndedAt)
+		specs := history
+		switch stopped := lastRun(i).EndedBy == ec2sim.EndedByInterruption; {
+		case i.EndedBy == ec2sim.EndedByTerminateInstances:
+			arrived := e.terminations[i.ID].arrived
+			history, specs = f.life.inForce(arrived), f.life.around(arrived)
+		case i.EndedBy != ec2sim.EndedByCancel || !stopped: // A stopped instance has nothing to drain.
 			complain(f.name, "%s was ended by %s at %s, so EC2 chose it and nothing drained it", i.ID, i.EndedBy, stamp(i.EndedAt))
-		} else if !asksToEnd(f.life.inForce(i.EndedAt), i) && !e.racedAMove(f, i) {
-			complain(f.name, "%s was terminated at %s, under %v", i.ID, stamp(i.EndedAt), f.life.inForce(i.EndedAt))
+			continue
+		}
+		if !slices.ContainsFunc(specs, func(c change) bool { return asksToEnd(c, history, i) }) && !e.racedAMove(f, i) {
+			complain(f.name, "%s was ended at %s, under %v", i.ID, stamp(i.EndedAt), specs)
 		}
 	}
 }
 
-func asksToEnd(specs life, i ec2sim.Instance) bool {
-	for n, c := range specs {
-		outdated, covering := c.userData() != i.UserData, c.fallback > 0 && i.Lifecycle == ec2sim.OnDemand
-		lowered := c.capacity < specs[:n].most(capacityOf)
-		// The hostile simulator takes a new on-demand target only with a new fleet.
-		regrouped := c.onDemandTarget() != specs[0].onDemandTarget()
-		if c.activity == deleting || outdated || covering || lowered || regrouped {
-			return true
+// asksToEnd reports whether a change, which is one of those since the last rest, has no use for an instance.
+func asksToEnd(c change, history life, i ec2sim.Instance) bool {
+	outdated, covering := c.userData() != i.UserData, c.fallback > 0 && i.Lifecycle == ec2sim.OnDemand
+	lowered := slices.ContainsFunc(history, func(earlier change) bool {
+		return earlier.sent.Before(c.sent) && earlier.target(i.Lifecycle) > c.target(i.Lifecycle)
+	})
+	// While a change is carried out, a heavy instance can make a lighter one surplus.
+	outweighed := c.largestWeight() > 1 && len(history.unsettled(i.EndedAt)) > 0
+	return c.activity == deleting || outdated || covering || lowered || outweighed
+}
+
+// checkDisks also covers an instance that EC2 terminates at an interruption, which it does only after a cancel.
+func checkDisks(_ *evidence, f file, complain complaint) {
+	for _, i := range f.instances {
+		allows := func(c change) bool {
+			return c.consent != nil && c.consent.given.Before(i.EndedAt) && (c.activity == deleting || slices.Contains(c.consent.instances, i.ID))
+		}
+		if f.life.lasting() && !i.EndedAt.IsZero() && !slices.ContainsFunc(f.life, allows) {
+			complain(f.name, "%s was ended by %s at %s, and no plan that its user had agreed to names it", i.ID, i.EndedBy, stamp(i.EndedAt))
 		}
 	}
-	return false
 }
 
 // racedAMove reports whether an instance may have launched just as spotd moved
@@ -182,24 +215,6 @@ func (e *evidence) racedAMove(f file, i ec2sim.Instance) bool {
 		})
 		return inPool && first && f.requests[q].CreatedAt.Before(s.to) && i.LaunchedAt.After(s.from)
 	})
-}
-
-// checkReadyCapacity counts what EC2 has reclaimed since the last rest as ready:
-// a stale read can hide that, and it can happen between a decision and its call.
-func checkReadyCapacity(_ *evidence, f file, complain complaint) {
-	for _, i := range f.instances {
-		specs := f.life.inForce(i.EndedAt)
-		if !endedBySpotd(i) || len(specs) == 0 || f.told(spotdv1.EventType_EVENT_TYPE_INSTANCE_READY, i.ID) == 0 {
-			continue
-		}
-		ready := count(f.instances, func(o ec2sim.Instance) bool {
-			wasReady := !o.ReadyAt.IsZero() && !o.ReadyAt.After(i.EndedAt)
-			return wasReady && (liveAt(o, i.EndedAt) || interruptedIn(o, lastRest(specs, i.EndedAt), i.EndedAt))
-		})
-		if floor := specs.least(capacityOf); ready < floor {
-			complain(f.name, "ending %s at %s left %d ready, and every spec in force asks for %d or more", i.ID, stamp(i.EndedAt), ready, floor)
-		}
-	}
 }
 
 func lastRest(specs life, at time.Time) time.Time {
@@ -235,11 +250,11 @@ func checkRespawns(e *evidence, f file, complain complaint) {
 
 // wants reports whether a change that was under way had room for an instance when it launched.
 func (f file) wants(i ec2sim.Instance) bool {
-	alike := count(f.instances, func(o ec2sim.Instance) bool {
+	alike := weigh(f.instances, func(o ec2sim.Instance) bool {
 		return o.GroupID == i.GroupID && o.UserData == i.UserData && liveAt(o, i.LaunchedAt)
 	})
 	return slices.ContainsFunc(f.life.inForce(i.LaunchedAt).unsettled(i.LaunchedAt), func(c change) bool {
-		return c.userData() == i.UserData && alike <= c.capacity
+		return c.userData() == i.UserData && alike-int(i.Weight) < c.capacity
 	})
 }
 

@@ -93,9 +93,19 @@ func (h *holding) liveInstances() (ids []string) {
 	return slices.Sorted(slices.Values(ids))
 }
 
+// keptInstances has the stopped instances too.
+func (h *holding) keptInstances() (ids []string) {
+	for _, i := range h.instances {
+		if i.EndedAt.IsZero() {
+			ids = append(ids, i.ID)
+		}
+	}
+	return slices.Sorted(slices.Values(ids))
+}
+
 // remains lists what has not been cancelled, ended or deleted.
 func (h *holding) remains() []string {
-	ids := slices.Concat(h.liveGroups(), h.liveInstances())
+	ids := slices.Concat(h.liveGroups(), h.keptInstances())
 	for _, t := range h.templates {
 		if !t.Deleted {
 			ids = append(ids, t.ID)
@@ -125,29 +135,67 @@ func (h *holding) differs(w wish) error {
 	}
 	tag := fmt.Sprint("tagging-", w.tagging)
 	for _, i := range h.instances {
-		if i.Live() && (i.UserData != w.userData() || i.ReadyAt.IsZero() || i.Tags[tag] == "" || i.SourceDestCheck == w.extras) {
+		unready := lastRun(i).ReadyAt.IsZero() || i.Tags[tag] == "" || i.SourceDestCheck == w.extras
+		if i.EndedAt.IsZero() && i.UserData != w.userData() || i.Live() && unready {
 			return fmt.Errorf("%s is unready or out of date: it has %q, tags %v and source/dest check %t", i.ID, i.UserData, i.Tags, i.SourceDestCheck)
 		}
 	}
-	live, onDemand := h.liveInstances(), count(h.instances, func(i ec2sim.Instance) bool { return i.Live() && i.Lifecycle == ec2sim.OnDemand })
-	if len(live) != w.capacity || promised != w.capacity || onDemand != w.onDemandTarget() {
-		return fmt.Errorf("%d instances run, %d of them on-demand, and %v ask for %d", len(live), onDemand, h.liveGroups(), promised)
+	for _, l := range []ec2sim.Lifecycle{ec2sim.Spot, ec2sim.OnDemand} {
+		live := weigh(h.instances, func(i ec2sim.Instance) bool { return i.Live() && i.Lifecycle == l })
+		// The last instance may be a heavy one.
+		if over := live - w.target(l); over < 0 || over >= w.largestWeight() {
+			return fmt.Errorf("%d of %s capacity runs, for a target of %d", live, l, w.target(l))
+		}
+	}
+	if promised != w.capacity {
+		return fmt.Errorf("%v ask for %d", h.liveGroups(), promised)
 	}
 	return nil
 }
 
-// liveAt reports whether an instance was pending or running just after some time.
-func liveAt(i ec2sim.Instance, at time.Time) bool {
-	return !i.LaunchedAt.After(at) && (i.EndedAt.IsZero() || i.EndedAt.After(at))
+func lastRun(i ec2sim.Instance) ec2sim.Run { return i.Runs[len(i.Runs)-1] }
+
+// within reports whether a time is in a span, which is open if it has no end.
+func within(at, from, to time.Time) bool {
+	return !from.IsZero() && !from.After(at) && (to.IsZero() || to.After(at))
 }
 
-func interruptedIn(i ec2sim.Instance, from, to time.Time) bool {
-	return i.EndedBy == ec2sim.EndedByInterruption && !i.EndedAt.Before(from) && !i.EndedAt.After(to)
+// liveAt reports whether an instance was pending or running just after some time.
+func liveAt(i ec2sim.Instance, at time.Time) bool {
+	return slices.ContainsFunc(i.Runs, func(r ec2sim.Run) bool { return within(at, r.LaunchedAt, r.EndedAt) })
+}
+
+// drainingAt reports whether an instance had left its target group, and had not joined it again.
+func drainingAt(i ec2sim.Instance, at time.Time) bool {
+	for _, r := range slices.Backward(i.Registrations) {
+		if !r.RegisteredAt.After(at) {
+			return !within(at, r.RegisteredAt, r.DeregisteredAt)
+		}
+	}
+	return false
+}
+
+// interruptions counts the runs that EC2 ended within a span.
+func interruptions(instances []ec2sim.Instance, from, to time.Time) (n int) {
+	for _, i := range instances {
+		n += count(i.Runs, func(r ec2sim.Run) bool { return r.EndedBy == ec2sim.EndedByInterruption && within(r.EndedAt, from, to) })
+	}
+	return n
 }
 
 // endedBySpotd covers what EC2 ends because of a call, too.
 func endedBySpotd(i ec2sim.Instance) bool {
 	return i.EndedBy != "" && i.EndedBy != ec2sim.EndedByInterruption
+}
+
+// weigh adds up the capacity of some instances. The suite's weights are whole.
+func weigh(instances []ec2sim.Instance, matches func(ec2sim.Instance) bool) (capacity int) {
+	for _, i := range instances {
+		if matches(i) {
+			capacity += int(i.Weight)
+		}
+	}
+	return capacity
 }
 
 func count[T any](list []T, matches func(T) bool) (n int) {

@@ -10,6 +10,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
 )
 
 const (
@@ -24,6 +25,8 @@ var kinds = []spotdv1.Kind{ec2Fleet, spotFleet, spotInstance}
 type wish struct {
 	kind         spotdv1.Kind
 	instanceType string
+	heavyType    string
+	heavyWeight  int // what an instance of heavyType counts as in a fleet; 0 leaves that type out
 	capacity     int
 	onDemand     int
 	surge        int
@@ -32,6 +35,8 @@ type wish struct {
 	tagging      int // each has a tag key of its own
 	// extras asks for all that spotd applies after a launch.
 	extras bool
+	// lasting has instances stop when they are interrupted, so that their disks last.
+	lasting bool
 }
 
 func (w wish) userData() string { return fmt.Sprint("revision ", w.revision) }
@@ -41,6 +46,27 @@ func (w wish) onDemandTarget() int {
 		return 0
 	}
 	return min(w.onDemand, w.capacity)
+}
+
+func (w wish) target(l ec2sim.Lifecycle) int {
+	if l == ec2sim.OnDemand {
+		return w.onDemandTarget()
+	}
+	return w.capacity - w.onDemandTarget()
+}
+
+func (w wish) largestWeight() int {
+	if w.kind == spotInstance {
+		return 1
+	}
+	return max(w.heavyWeight, 1)
+}
+
+func (w wish) instanceTypes() []string {
+	if w.heavyWeight > 0 {
+		return []string{w.instanceType, w.heavyType}
+	}
+	return []string{w.instanceType}
 }
 
 func (w wish) request(name string) *spotdv1.SpotRequest {
@@ -62,6 +88,15 @@ func (w wish) request(name string) *spotdv1.SpotRequest {
 			s.OnDemandCapacity = new(int32(w.onDemand))
 		}
 	}
+	if w.largestWeight() > 1 {
+		s.InstanceTypes, s.Pools = nil, []*spotdv1.Pool{
+			{InstanceTypes: []string{w.instanceType}, Weight: new(1.0)},
+			{InstanceTypes: []string{w.heavyType}, Weight: new(float64(w.heavyWeight))},
+		}
+	}
+	if w.lasting {
+		s.InterruptionBehavior = spotdv1.InterruptionBehavior_INTERRUPTION_BEHAVIOR_STOP
+	}
 	if w.kind == spotFleet {
 		s.Fleet.IamFleetRole = new("arn:aws:iam::" + ec2sim.AccountID + ":role/fleet")
 	}
@@ -71,7 +106,7 @@ func (w wish) request(name string) *spotdv1.SpotRequest {
 	if w.extras {
 		s.Launch.SourceDestCheck, s.Launch.CpuCredits = new(false), spotdv1.CpuCredits_CPU_CREDITS_STANDARD
 		if w.kind == ec2Fleet {
-			s.Fleet.TargetGroups = []string{"arn:aws:elasticloadbalancing:us-east-1:" + ec2sim.AccountID + ":targetgroup/demo/0000000000000001"}
+			s.Fleet.TargetGroups = []string{simtest.TargetGroup}
 		}
 	}
 	return &spotdv1.SpotRequest{Name: name, Spec: s}
@@ -86,6 +121,7 @@ const (
 	rolling     activity = "rollout"
 	retagging   activity = "retag"
 	fallingBack activity = "fallback"
+	consenting  activity = "consent"
 	deleting    activity = "delete"
 )
 
@@ -95,12 +131,29 @@ type change struct {
 	activity activity
 	sent     time.Time
 	// generation is what spotd acknowledged; 0 if it never did.
-	generation int64
+	generation   int64
+	acknowledged time.Time
+	// refused is set if spotd first turned it down for the sake of disks.
+	refused bool
+	consent *consent
 	// rested is when spotd and EC2 both showed exactly this wish; zero if the user did not wait.
 	rested time.Time
 }
 
-func (c change) String() string { return fmt.Sprintf("%s %+v", c.activity, c.wish) }
+// A consent is a user's leave to lose disks. That of a delete covers every instance.
+type consent struct {
+	given time.Time
+	// The rest is from the plan that the user read.
+	planEtag  string
+	instances []string
+}
+
+func (c change) String() string {
+	if c.consent != nil {
+		return fmt.Sprintf("%s %+v, discarding the disks of %v", c.activity, c.wish, c.consent.instances)
+	}
+	return fmt.Sprintf("%s %+v", c.activity, c.wish)
+}
 
 // A life is all the changes of one request. No name is used twice.
 type life []change
@@ -120,6 +173,20 @@ func (l life) inForce(at time.Time) life {
 	}
 	return l[from:to]
 }
+
+// checkToCall bounds the time from spotd's last check of a termination until the call arrives.
+const checkToCall = time.Second
+
+// around returns the changes that may have been the latest when spotd last checked a call that arrived at some time.
+func (l life) around(arrived time.Time) life {
+	l = l.inForce(arrived)
+	for len(l) > 1 && l[1].generation > 0 && l[1].acknowledged.Before(arrived.Add(-checkToCall)) {
+		l = l[1:]
+	}
+	return l
+}
+
+func (l life) lasting() bool { return len(l) > 0 && l[0].lasting }
 
 // unsettled leaves out a first change that has come to rest.
 func (l life) unsettled(at time.Time) life {
@@ -153,10 +220,18 @@ type ledger struct {
 	// stuck says, by name, how a request stood when its user gave up waiting.
 	stuck     map[string]error
 	shortages []shortage
+	downtimes []downtime
 }
 
 type shortage struct {
 	pool     ec2sim.Capacity
+	from, to time.Time
+}
+
+// A downtime lasts from a kill until spotd is started again.
+type downtime struct {
+	killedAt write
+	side     side
 	from, to time.Time
 }
 
@@ -184,6 +259,12 @@ func (l *ledger) noteShortage(s shortage) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.shortages = append(l.shortages, s)
+}
+
+func (l *ledger) noteDowntime(d downtime) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.downtimes = append(l.downtimes, d)
 }
 
 func (l *ledger) latest(name string) (c change, known bool) {

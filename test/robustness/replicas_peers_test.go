@@ -125,7 +125,7 @@ func (c *cluster) finish() {
 	var total totals
 	total.add(c.judge())
 	c.t.Log(&total)
-	demand(c.t, total.missing(25)) // half the traffic of the slice
+	demand(c.t, total.missing(25, nil)) // half the traffic of the slice
 }
 
 func kill(d *harness.Daemon) bool { d.Kill(); return true }

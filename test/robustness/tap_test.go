@@ -30,16 +30,20 @@ type write struct {
 	at     time.Time
 	action string
 	caller string // the access key's id
-	// What the request that it is for was doing.
+	// instances are those that it names.
+	instances []string
+	// The request that it is for, and what that was doing.
+	request  string
 	kind     spotdv1.Kind
 	activity activity
 }
 
 // A termination is an instance's group as it stood when spotd asked to end the instance.
 type termination struct {
+	arrived   time.Time
 	groupLive bool
 	// For a fleet: the target in effect for the instance's lifecycle, and the
-	// members of that lifecycle that the call spares.
+	// capacity of that lifecycle that the call spares.
 	target, spared int
 }
 
@@ -61,6 +65,7 @@ var accessKey = regexp.MustCompile(`Credential=([^/]*)/`)
 
 func (t *tap) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		arrived := time.Now()
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
 			return // The caller died in mid-sentence.
@@ -74,7 +79,7 @@ func (t *tap) wrap(next http.Handler) http.Handler {
 
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		call := t.note(params, accessKey.FindStringSubmatch(r.Header.Get("Authorization"))[1])
+		call := t.note(arrived, params, accessKey.FindStringSubmatch(r.Header.Get("Authorization"))[1])
 		strikes := func(s side) bool { return t.strike != nil && r.Context().Err() == nil && t.strike(call, s) }
 		if !strikes(before) {
 			next.ServeHTTP(onSuccess{w, func() { strikes(after) }}, r)
@@ -95,7 +100,7 @@ func (w onSuccess) WriteHeader(status int) {
 	w.ResponseWriter.WriteHeader(status)
 }
 
-func (t *tap) note(params url.Values, caller string) write {
+func (t *tap) note(arrived time.Time, params url.Values, caller string) write {
 	var values []string
 	for _, v := range params {
 		values = append(values, v...)
@@ -104,15 +109,16 @@ func (t *tap) note(params url.Values, caller string) write {
 	holdings := byRequest(t.sim.World())
 	for name, h := range holdings {
 		if slices.ContainsFunc(h.ids(), func(id string) bool { return slices.Contains(values, id) }) {
+			call.instances = slices.DeleteFunc(h.keptInstances(), func(id string) bool { return !slices.Contains(values, id) })
 			if call.action == "TerminateInstances" {
-				t.noteTerminations(h, values)
+				t.noteTerminations(arrived, h, call.instances)
 			}
 			values = append(values, name)
 		}
 	}
 	for _, value := range values {
 		if c, isName := t.ledger.latest(value); isName {
-			call.kind, call.activity = c.kind, c.activity
+			call.request, call.kind, call.activity = value, c.kind, c.activity
 			// Until there is on-demand cover, a request in a shortage is only growing.
 			makesCover := params.Get("TargetCapacitySpecification.DefaultTargetCapacityType") == "on-demand"
 			if c.activity == fallingBack && !makesCover && !holdings[value].hasCover() {
@@ -124,15 +130,16 @@ func (t *tap) note(params url.Values, caller string) write {
 	return call
 }
 
-// noteTerminations leaves each instance with the last call that found it live, which is the one that ends it.
-func (t *tap) noteTerminations(h *holding, ids []string) {
+// noteTerminations leaves each instance with the last call that found it there, which is the one that ends it.
+func (t *tap) noteTerminations(arrived time.Time, h *holding, ids []string) {
 	for _, i := range h.instances {
-		if !i.Live() || !slices.Contains(ids, i.ID) {
+		if !slices.Contains(ids, i.ID) {
 			continue
 		}
 		seen := termination{
+			arrived:   arrived,
 			groupLive: slices.Contains(h.liveGroups(), i.GroupID),
-			spared: count(h.instances, func(o ec2sim.Instance) bool {
+			spared: weigh(h.instances, func(o ec2sim.Instance) bool {
 				return o.GroupID == i.GroupID && o.Lifecycle == i.Lifecycle && o.Live() && !slices.Contains(ids, o.ID)
 			}),
 		}

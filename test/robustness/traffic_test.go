@@ -15,17 +15,27 @@ import (
 
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/ec2sim"
 )
 
 const (
-	maxCapacity = 5
+	maxCapacity, maxOnDemand = 5, 2
 	// roleLabel tells bystanders from the rest.
 	roleLabel, bystanderRole = "role", "bystander"
 )
 
-// Each editor has a type to itself, so that its shortages are its own. Extras need a burstable one.
-var editorTypes = []string{"t3.micro", "t3.small", "t3.medium", "m5.large", "c5.large", "r5.large"}
+// editors has what each editor's requests start from. Each has its types to
+// itself, so that its shortages are its own. Extras need burstable ones.
+var editors = []wish{
+	{instanceType: "t3.micro", heavyType: "t3.large", extras: true},
+	{instanceType: "t3.small", heavyType: "t3a.large", extras: true},
+	{instanceType: "t3.medium", heavyType: "t3.xlarge", extras: true},
+	{instanceType: "m5.large", heavyType: "m5.2xlarge"},
+	{instanceType: "c5.large", heavyType: "c5.xlarge"},
+	{instanceType: "r5.large", heavyType: "r5.xlarge"},
+	{instanceType: "m6i.large", heavyType: "m6i.xlarge", lasting: true},
+	{instanceType: "c6i.large", heavyType: "c6i.xlarge", lasting: true},
+	{instanceType: "r6i.large", heavyType: "r6i.xlarge", lasting: true},
+}
 
 // A user owns one request at a time.
 type user struct {
@@ -41,17 +51,17 @@ type user struct {
 
 // runUsers returns when every request has been deleted, or a user has given up.
 func (w *world) runUsers(working context.Context) {
-	var editors, others sync.WaitGroup
+	var editing, others sync.WaitGroup
 	stream := 0
 	start := func(group *sync.WaitGroup, role string, run func(*user)) {
 		stream++
 		u := &user{world: w, dice: w.dice(stream), role: role}
 		group.Go(func() { run(u) })
 	}
-	for i, instanceType := range editorTypes {
-		start(&editors, "editor", func(u *user) { u.edit(working, i, instanceType) })
+	for i := range editors {
+		start(&editing, "editor", func(u *user) { u.edit(working, i) })
 	}
-	start(&editors, "retagger", func(u *user) { u.retagOften(working) })
+	start(&editing, "retagger", func(u *user) { u.retagOften(working) })
 	for i, kind := range kinds {
 		start(&others, bystanderRole, func(u *user) {
 			u.create(fmt.Sprint("bystander-", i), wish{kind: kind, instanceType: "m5.xlarge", capacity: 2, surge: 1})
@@ -61,19 +71,24 @@ func (w *world) runUsers(working context.Context) {
 			u.remove()
 		})
 	}
-	editors.Wait()
+	editing.Wait()
 	others.Wait()
 }
 
 // edit takes requests through their lives. Editors start at different moves, so that a short run has them all.
-func (u *user) edit(working context.Context, index int, instanceType string) {
-	moves := []func(){u.fallBack, u.scale, u.roll, u.retag, u.scale, u.changeKind}
+func (u *user) edit(working context.Context, index int) {
+	moves := []func(){u.fallBack, u.scale, u.roll, u.retag, u.scale, u.changeKind, u.shiftOnDemand}
+	if editors[index].lasting { // spotd refuses a fallback with disks that last.
+		moves[0] = u.roll
+	}
 	next := index/len(kinds)*2 + int(u.seed%2)
 	for n := 0; working.Err() == nil; n++ {
-		u.create(fmt.Sprintf("editor-%d-%d", index, n), wish{
-			kind: kinds[(index+n)%len(kinds)], instanceType: instanceType, extras: index < len(kinds),
-			capacity: 2 + u.dice.IntN(2), onDemand: u.dice.IntN(4) / 3, surge: 1 + u.dice.IntN(2),
-		})
+		w := editors[index]
+		w.kind, w.capacity, w.onDemand, w.surge = kinds[(index+n)%len(kinds)], 2+u.dice.IntN(2), u.dice.IntN(2), 1+u.dice.IntN(2)
+		if (index+n+int(u.seed%2))%2 == 0 {
+			w.heavyWeight = 2 + u.dice.IntN(2)
+		}
+		u.create(fmt.Sprintf("editor-%d-%d", index, n), w)
 		for range 2 + min(n, u.dice.IntN(5)) {
 			if u.maybeRest(); working.Err() != nil {
 				break
@@ -107,6 +122,12 @@ func (u *user) scale() {
 	u.send(scaling)
 }
 
+// shiftOnDemand moves capacity between Spot and on-demand.
+func (u *user) shiftOnDemand() {
+	u.wish.onDemand = (u.wish.onDemand + 1 + u.dice.IntN(maxOnDemand)) % (maxOnDemand + 1)
+	u.send(scaling)
+}
+
 func (u *user) roll() {
 	u.wish.revision++
 	u.send(rolling)
@@ -124,7 +145,7 @@ func (u *user) retag() {
 
 // fallBack grows a request in a shortage, which lasts until on-demand covers it.
 func (u *user) fallBack() {
-	defer u.empty(ec2sim.Capacity{InstanceType: u.wish.instanceType})()
+	defer u.emptyAll(u.wish)()
 	u.wish.capacity, u.wish.fallback = min(u.wish.capacity+2, maxCapacity), 2
 	u.send(fallingBack)
 	// The weather may end the shortage early, or the request may have all that it needs.
@@ -145,12 +166,18 @@ func (u *user) remove() {
 		if status.Code(err) == codes.NotFound {
 			return nil
 		}
+		if u.isTold(r, spotdv1.Reason_REASON_DISKS_AT_RISK) {
+			u.submit(deleting, true)
+		}
 		return errors.Join(err, fmt.Errorf("it is still there: %v", r.GetStatus()))
 	})
 }
 
-// send makes a change, and repeats it under one request id until spotd acknowledges it.
-func (u *user) send(a activity) {
+// send makes a change. It agrees to lose disks only if spotd refuses it for their sake.
+func (u *user) send(a activity) { u.submit(a, false) }
+
+// submit repeats a change under one request id until spotd acknowledges it.
+func (u *user) submit(a activity, agrees bool) {
 	if u.ctx.Err() != nil {
 		return
 	}
@@ -158,31 +185,58 @@ func (u *user) send(a activity) {
 	id, request := fmt.Sprint(u.name, "/", u.changes), u.wish.request(u.name)
 	request.Labels = map[string]string{roleLabel: u.role, "change": fmt.Sprint(u.changes)}
 	u.ledger.send(u.name, a, u.wish)
-	u.await(func(ctx context.Context) error {
-		reply, err := u.mutate(ctx, a, request, id)
-		switch status.Code(err) {
-		case codes.OK:
+	var given *consent
+	u.await(func(ctx context.Context) (err error) {
+		if agrees && given == nil {
+			if given, err = u.agree(ctx, a, request); err != nil {
+				return err
+			}
+			u.ledger.amend(u.name, func(c *change) { c.consent = given })
+		}
+		reply, err := u.mutate(ctx, a, request, id, given)
+		switch reason := client.Reason(err); {
+		case err == nil:
 			u.generation = reply.Generation
-			u.ledger.amend(u.name, func(c *change) { c.generation = reply.Generation })
-		case codes.Unavailable, codes.Canceled, codes.DeadlineExceeded:
-		default:
+			u.ledger.amend(u.name, func(c *change) { c.generation, c.acknowledged = reply.Generation, time.Now() })
+		case reason == spotdv1.ErrorReason_ERROR_REASON_DISKS_AT_RISK && u.wish.lasting && !agrees:
+			agrees = true
+			u.ledger.amend(u.name, func(c *change) { c.refused = true })
+		case reason == spotdv1.ErrorReason_ERROR_REASON_STALE_ETAG && agrees: // The plan no longer holds.
+			given = nil
+			u.ledger.amend(u.name, func(c *change) { c.consent = nil })
+		case !slices.Contains([]codes.Code{codes.Unavailable, codes.Canceled, codes.DeadlineExceeded}, status.Code(err)):
 			u.giveUp(fmt.Errorf("spotd refused a %s: %w", a, err))
 		}
 		return err
 	})
 }
 
-func (u *user) mutate(ctx context.Context, a activity, request *spotdv1.SpotRequest, id string) (*spotdv1.SpotRequest, error) {
-	switch a {
-	case creating:
-		return u.client.CreateSpotRequest(ctx, &spotdv1.CreateSpotRequestRequest{SpotRequest: request, RequestId: id})
-	case scaling:
-		mask := &fieldmaskpb.FieldMask{Paths: []string{"spec.capacity", "labels"}}
-		return u.client.UpdateSpotRequest(ctx, &spotdv1.UpdateSpotRequestRequest{SpotRequest: request, UpdateMask: mask, RequestId: id})
-	case deleting:
-		return u.client.DeleteSpotRequest(ctx, &spotdv1.DeleteSpotRequestRequest{Name: u.name, RequestId: id})
+// agree reads a change's plan, and consents to what that shows. A delete has no plan.
+func (u *user) agree(ctx context.Context, a activity, request *spotdv1.SpotRequest) (*consent, error) {
+	if a == deleting {
+		return &consent{given: time.Now()}, nil
 	}
-	reply, err := u.client.Apply(ctx, &spotdv1.ApplyRequest{SpotRequests: []*spotdv1.SpotRequest{request}, RequestId: id})
+	reply, err := u.client.Plan(ctx, &spotdv1.PlanRequest{SpotRequests: []*spotdv1.SpotRequest{request}})
+	if err != nil {
+		return nil, err
+	}
+	return &consent{given: time.Now(), planEtag: reply.Etag, instances: reply.Plans[0].Impact.GetDiscardedInstances()}, nil
+}
+
+func (u *user) mutate(ctx context.Context, a activity, request *spotdv1.SpotRequest, id string, given *consent) (*spotdv1.SpotRequest, error) {
+	apply := &spotdv1.ApplyRequest{SpotRequests: []*spotdv1.SpotRequest{request}, RequestId: id}
+	switch {
+	case a == creating:
+		return u.client.CreateSpotRequest(ctx, &spotdv1.CreateSpotRequestRequest{SpotRequest: request, RequestId: id})
+	case a == deleting:
+		return u.client.DeleteSpotRequest(ctx, &spotdv1.DeleteSpotRequestRequest{Name: u.name, DiscardDisks: given != nil, RequestId: id})
+	case given != nil:
+		apply.DiscardDisks, apply.PlanEtag = true, given.planEtag
+	case a == scaling:
+		mask := &fieldmaskpb.FieldMask{Paths: []string{"spec.capacity", "spec.on_demand_capacity", "labels"}}
+		return u.client.UpdateSpotRequest(ctx, &spotdv1.UpdateSpotRequestRequest{SpotRequest: request, UpdateMask: mask, RequestId: id})
+	}
+	reply, err := u.client.Apply(ctx, apply)
 	if err != nil {
 		return nil, err
 	}
@@ -205,6 +259,13 @@ func (u *user) rest() {
 		if err != nil {
 			return err
 		}
+		switch {
+		case u.isTold(r, spotdv1.Reason_REASON_DISKS_AT_RISK):
+			u.submit(consenting, true)
+		case u.isTold(r, spotdv1.Reason_REASON_OVERSHOOT):
+			// The fix that spotd suggests is a scale, which shows no plan. A rollout's plan names every instance.
+			u.roll()
+		}
 		if r.Generation != u.generation || !isReady(r) {
 			return fmt.Errorf("generation %d is not Ready: %v", u.generation, r.Status)
 		}
@@ -220,8 +281,8 @@ func (u *user) rest() {
 		if err := h.differs(u.wish); err != nil {
 			return fmt.Errorf("spotd says Ready, but %w", err)
 		}
-		if !slices.EqualFunc(listed, h.liveInstances(), func(i *spotdv1.Instance, id string) bool { return i.Id == id }) {
-			return fmt.Errorf("EC2 runs %v, but spotd lists %v", h.liveInstances(), listed)
+		if !slices.EqualFunc(listed, h.keptInstances(), func(i *spotdv1.Instance, id string) bool { return i.Id == id }) {
+			return fmt.Errorf("EC2 has %v, but spotd lists %v", h.keptInstances(), listed)
 		}
 		u.ledger.amend(u.name, func(c *change) {
 			if c.rested.IsZero() {
@@ -230,6 +291,12 @@ func (u *user) rest() {
 		})
 		return nil
 	})
+}
+
+// isTold reports whether a request whose disks last has a condition, in answer to its user's latest change.
+func (u *user) isTold(r *spotdv1.SpotRequest, reason spotdv1.Reason) bool {
+	return u.wish.lasting && r.GetStatus().GetObservedGeneration() == u.generation &&
+		slices.ContainsFunc(r.GetStatus().GetConditions(), func(c *spotdv1.Condition) bool { return c.Reason == reason })
 }
 
 func isReady(r *spotdv1.SpotRequest) bool {

@@ -11,8 +11,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
 	"github.com/spotd-project/spotd/client"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
 	"github.com/spotd-project/spotd/test/internal/harness"
 )
 
@@ -53,7 +58,21 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.tap = &tap{ledger: w.ledger, terminations: map[string]termination{}}
 	w.sim = harness.StartSim(t, ec2sim.Options{Profile: ec2sim.Hostile, Seed: seed, Speed: speed}, w.tap.wrap)
 	w.tap.sim = w.sim.Sim
+	w.shortenDrains()
 	return w
+}
+
+// shortenDrains has the target group drain in two seconds of real time, in place of thirty.
+func (w *world) shortenDrains() {
+	balancers := elb.New(elb.Options{
+		Region: "us-east-1", BaseEndpoint: &w.sim.URL, HTTPClient: w.sim.Client(), RetryMaxAttempts: 10,
+		Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
+	})
+	_, err := balancers.ModifyTargetGroupAttributes(w.ctx, &elb.ModifyTargetGroupAttributesInput{
+		TargetGroupArn: new(simtest.TargetGroup),
+		Attributes:     []elbtypes.TargetGroupAttribute{{Key: new("deregistration_delay.timeout_seconds"), Value: new(fmt.Sprint(2 * speed))}},
+	})
+	must(w.t, err)
 }
 
 // newDaemon hears of interruptions from the queue in every other world, and by polling alone in the rest.
@@ -125,6 +144,38 @@ func (w *world) weather(ctx context.Context) {
 	}
 }
 
+// storm strikes a request while spotd is down. It reclaims most of the Spot
+// Instances that spotd's last write did not name, which are those that it was
+// counting on, and mostly leaves EC2 short of replacements until end is called.
+func (w *world) storm(last write, dice *rand.Rand) (end func()) {
+	end = func() {}
+	c, known := w.ledger.latest(last.request)
+	if known && dice.IntN(4) > 0 {
+		end = w.emptyAll(c.wish)
+	}
+	if h := byRequest(w.sim.World())[last.request]; h != nil {
+		for _, i := range h.instances {
+			if i.Live() && i.Lifecycle == ec2sim.Spot && !slices.Contains(last.instances, i.ID) && dice.IntN(4) > 0 {
+				_ = w.sim.Interrupt(i.ID, 0) // It may have just ended.
+			}
+		}
+	}
+	return end
+}
+
+// emptyAll starts a shortage in every pool of a request.
+func (w *world) emptyAll(of wish) (end func()) {
+	var ends []func()
+	for _, instanceType := range of.instanceTypes() {
+		ends = append(ends, w.empty(ec2sim.Capacity{InstanceType: instanceType}))
+	}
+	return func() {
+		for _, end := range ends {
+			end()
+		}
+	}
+}
+
 // empty starts a shortage.
 func (w *world) empty(pool ec2sim.Capacity) (end func()) {
 	from := time.Now()
@@ -143,7 +194,7 @@ func (w *world) judge() *evidence {
 	defer cancel()
 	log, err := client.Collect(w.client.Events(ctx, "", 0))
 	must(w.t, err)
-	e := &evidence{lives: w.ledger.lives, stuck: w.ledger.stuck, shortages: w.ledger.shortages, log: log}
+	e := &evidence{lives: w.ledger.lives, stuck: w.ledger.stuck, shortages: w.ledger.shortages, downtimes: w.ledger.downtimes, log: log}
 	for _, watcher := range w.watchers {
 		e.watches = append(e.watches, watcher.catchUp(ctx, log))
 	}
