@@ -94,6 +94,10 @@ func unitOf(d *record.Draft, g goal.Goal, m *record.Member) capacity.Unit {
 		Trimmable: m.Listed() && m.Group.TrimTime != nil && i.LaunchTime.AsTime().Before(m.Group.TrimTime.AsTime().Add(record.LaunchSlack)),
 		Protected: m.Protected(),
 	}
+	// Until EC2 is known to have deregistered it, it may still serve. With no surge, its dip is allowed.
+	if u.Health == capacity.Unready && m.Registration == record.Deregistering && m.Readiness != record.Unready && g.Surge > 0 {
+		u.Health, u.Unsure = capacity.Ready, true
+	}
 	if m.Group.IsFleet() {
 		if u.Fleet = m.Group.ID(); m.Group.Public.Fallback {
 			u.Type = capacity.Fallback

@@ -39,6 +39,32 @@ func TestOldInstancesStayIfTheNewOnesWereLostDuringACrash(t *testing.T) {
 	})
 }
 
+func TestOldTargetsServeOnIfTheOthersWereLostDuringACrash(t *testing.T) {
+	changes := map[string][]string{"rollout": {capacity(4), scenario.Image(newImage)}, "scale-in": {capacity(2)}}
+	forCases(t, scenario.Fleets, changes, func(s *scenario.Scenario, kind scenario.Kind, change []string) {
+		s.Reach(kind.Lines(balanced), capacity(4), fullSurge)
+		stall(s, "DeregisterTargets", func() { s.Apply(append(change, kind.Lines(balanced), fullSurge)...) })
+		staying := s.Instances(func(i ec2sim.Instance) bool { return i.Live() && member(s, i.ID).GetRetireReason() == 0 })
+		s.Kill()
+		s.Link.Restore()
+		startShortage(s)
+		s.Reclaim(staying...)
+		s.Pass(45 * time.Second)
+		serving := scenario.IDs(s.Live())
+		s.Start()
+		s.Pass(settling)
+
+		expect.Equal(s.T, "running", scenario.IDs(s.Live()), serving)
+		for _, id := range serving {
+			if r := s.Instance(id).Registrations; len(r) != 1 || !r[0].DeregisteredAt.IsZero() {
+				s.T.Errorf("%s was needed, and its stays in the target group are %v", id, r)
+			}
+		}
+		endShortage(s)
+		s.AwaitPhase(spotdv1.Status_Ready)
+	})
+}
+
 func TestAScaleOutTakesBackTerminationsThatWereDenied(t *testing.T) {
 	forCases(t, scenario.AllKinds, map[string]int32{"from two": 2, "from zero": 0}, func(s *scenario.Scenario, kind scenario.Kind, low int32) {
 		s.Reach(kind.Lines(), capacity(8))

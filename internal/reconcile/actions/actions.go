@@ -89,7 +89,7 @@ func Take(s Step, opts Options) Result {
 		drain(s)
 		terminate(s, q)
 	}
-	deregister(q)
+	deregister(s, q)
 	if d.Deleting() {
 		if finishRemoval(q) {
 			return Result{Removed: true}

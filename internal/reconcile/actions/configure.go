@@ -6,6 +6,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
 	"github.com/spotd-project/spotd/internal/record"
 )
 
@@ -46,11 +47,16 @@ func configure(q *queue) {
 	}
 }
 
-// deregister takes draining instances out of their target groups. After a warning, it cannot wait for a read.
-func deregister(q *queue) {
+// deregister takes draining instances out of their target groups. One that could still
+// stay goes only if a recent read spares it. After a warning, there is no time for that.
+func deregister(s Step, q *queue) {
 	leaving := map[*record.Group][]string{}
-	for _, m := range q.d.Members {
-		if m.Registration == record.Deregistering && m.Running() && !q.InFlight.Has(m.ID(), cloud.OpRegister, cloud.OpDeregister) {
+	for i, u := range s.Input.Units {
+		m := q.d.Member(u.ID)
+		if m == nil || m.Registration != record.Deregistering || !m.Running() || q.InFlight.Has(m.ID(), cloud.OpRegister, cloud.OpDeregister) {
+			continue
+		}
+		if m.Threat == record.Warned || m.Superseded() || m.Spent() || q.RecentRead && s.Plan.Fates[i] == capacity.Leave {
 			leaving[m.Group] = append(leaving[m.Group], m.ID())
 		}
 	}
