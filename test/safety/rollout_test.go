@@ -1,6 +1,7 @@
 package safety
 
 import (
+	"net/http"
 	"testing"
 	"time"
 
@@ -98,5 +99,27 @@ func TestAnAliasThatIsSentBackUnchangedStaysPinned(t *testing.T) {
 		s.AwaitPhase(spotdv1.Status_Ready)
 		s.WantRunning(3, oldImage)
 		wantNoneEnded(s)
+	})
+}
+
+func TestSpotAndOnDemandNeverBothTakeTheSurge(t *testing.T) {
+	forKinds(t, scenario.Fleets, func(s *scenario.Scenario, kind scenario.Kind) {
+		mixed := func(image string) []string {
+			return []string{kind.Lines(), capacity(4), "on_demand_capacity: 1", `rollout: {surge: "1"}`, scenario.Image(image)}
+		}
+		s.Reach(mixed(oldImage)...)
+		start := time.Now()
+		// On-demand has had its turn, and the fleet is about to replace a Spot Instance, when on-demand is outdated again.
+		terminated := make(chan struct{}, 10)
+		s.Link.InterceptAction("TerminateInstances", func(call *simtest.Call) (*http.Response, error) {
+			defer func() { terminated <- struct{}{} }()
+			return call.Send()
+		})
+		s.Apply(mixed(newImage)...)
+		receive(s, "the on-demand instance's end", terminated)
+		receive(s, "a Spot Instance's end", terminated)
+		s.Link.Restore()
+		s.Reach(mixed(oldImage)...)
+		expect.Equal(s.T, "the most that ran", s.Sim.World().CapacityRange(start, time.Now(), nil).HighestLive, 5)
 	})
 }

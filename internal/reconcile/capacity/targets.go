@@ -106,9 +106,10 @@ func (b *budget) share(surge float64, types ...Type) {
 		room, _ := b.room(t, types)
 		b.lack[t] = room - b.heldPlace(surge, types, "")
 	}
-	for _, t := range types {
+	for n, t := range types {
 		room, overshoot := b.room(t, types)
-		free := room + b.surgeLeft(surge, t, types)
+		left := b.surgeLeft(surge, t, types)
+		free := room + left - min(max(0, left), b.surgeHeld(types[n+1:]))
 		// A heavy instance can take the other type past what it asked for. That
 		// uses up surge, but does not stop this type from replacing what it loses.
 		b.ask[t] = min(b.Want[t], max(b.kept[t], min(b.Want[t]-b.old[t], free), free-overshoot))
@@ -117,6 +118,19 @@ func (b *budget) share(surge float64, types ...Type) {
 	if surge > 0 {
 		b.unstick(types)
 	}
+}
+
+// surgeHeld returns what some types' fleets have been asked for beyond their lack. It
+// uses up surge, since a fleet may launch it before it hears of a lower target.
+func (b *budget) surgeHeld(types []Type) (held float64) {
+	for _, t := range types {
+		for _, f := range b.Fleets {
+			if f.ID == b.fleetFor(t) {
+				held += max(0, roundDown(f.Highest[t]-b.sum(inFleet(f.ID), waiting)[t]-b.ask[t]))
+			}
+		}
+	}
+	return held
 }
 
 // room returns what one type may have without any surge, given what the others
