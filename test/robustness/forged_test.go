@@ -112,6 +112,13 @@ func TestEachGuaranteeCatchesItsFault(t *testing.T) {
 		e.terminate("i-3", 2, 21).Weight = thirdWeight
 		e.terminate("i-4", 2, 21).Weight = 3
 	}
+	// shift has the scale-in move to on-demand, and two instances launch for that beside a Spot one.
+	shift := func(e *evidence, spotLaunched float64) {
+		e.lives["web"][1].onDemand, e.lives["web"][2].onDemand = 1, 1
+		e.terminate("i-2", spotLaunched, 21)
+		e.terminate("i-3", 10.2, 21).Lifecycle = ec2sim.OnDemand
+		e.terminate("i-4", 10.2, 21).Lifecycle = ec2sim.OnDemand
+	}
 	drained := func(i *ec2sim.Instance, deregistered float64) {
 		i.Registrations = []ec2sim.Registration{{RegisteredAt: i.LaunchedAt, DeregisteredAt: second(deregistered)}}
 	}
@@ -142,6 +149,8 @@ func TestEachGuaranteeCatchesItsFault(t *testing.T) {
 			drained(e.terminate("i-3", 2, 12), 10.2)
 			e.terminate("i-4", 10.3, 11)
 		}, nil},
+		{"a shift to on-demand that raced Spot's launches", func(e *evidence) { shift(e, 10.1) }, nil},
+		{"a shift to on-demand that went beyond the surge", func(e *evidence) { shift(e, 2) }, errDoubleLaunch},
 		{"all that weights allow", func(e *evidence) { weighted(e, 2) }, nil},
 		{"more than weights allow", func(e *evidence) { weighted(e, 3) }, errDoubleLaunch},
 		{"a restart beyond capacity and surge", func(e *evidence) {

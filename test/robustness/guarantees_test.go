@@ -120,12 +120,28 @@ func checkCeiling(_ *evidence, f file, complain complaint) {
 		for _, run := range i.Runs {
 			at := run.LaunchedAt
 			live := weigh(f.instances, func(o ec2sim.Instance) bool { return liveAt(o, at) && !drainingAt(o, at) })
-			if most := ceiling(f.life.inForce(at)); live > most {
+			if most := ceiling(f.life.inForce(at)) + f.racedAShift(at); live > most {
 				complain(f.name, "%s made a capacity of %d at %s, and no spec in force allows more than %d", i.ID, live, stamp(at), most)
 				return
 			}
 		}
 	}
+}
+
+// racedAShift returns the capacity that a fleet may have been launching when a change
+// moved it between Spot and on-demand. spotd does not wait to ask for what it then lacks.
+func (f file) racedAShift(at time.Time) (capacity int) {
+	specs := f.life.inForce(at)
+	for n := 1; n < len(specs); n++ {
+		was, now := specs[n-1], specs[n]
+		for from, to := range map[ec2sim.Lifecycle]ec2sim.Lifecycle{ec2sim.Spot: ec2sim.OnDemand, ec2sim.OnDemand: ec2sim.Spot} {
+			moved := min(was.target(from)-now.target(from), now.target(to)-was.target(to))
+			capacity += min(max(moved, 0), weigh(f.instances, func(i ec2sim.Instance) bool {
+				return i.Lifecycle == from && liveAt(i, at) && lastRun(i).LaunchedAt.After(lastRest(specs, at))
+			}))
+		}
+	}
+	return capacity
 }
 
 // ceiling is the most that may run. The surge is at least one instance, and
@@ -170,7 +186,7 @@ func checkEndsWereAsked(e *evidence, f file, complain complaint) {
 			complain(f.name, "%s was ended by %s at %s, so EC2 chose it and nothing drained it", i.ID, i.EndedBy, stamp(i.EndedAt))
 			continue
 		}
-		if !slices.ContainsFunc(specs, func(c change) bool { return asksToEnd(c, history, i) }) && !e.racedAMove(f, i) {
+		if !slices.ContainsFunc(specs, func(c change) bool { return asksToEnd(c, history, i) }) && !f.overshot(history, i) && !e.racedAMove(f, i) {
 			complain(f.name, "%s was ended at %s, under %v", i.ID, stamp(i.EndedAt), specs)
 		}
 	}
@@ -182,9 +198,17 @@ func asksToEnd(c change, history life, i ec2sim.Instance) bool {
 	lowered := slices.ContainsFunc(history, func(earlier change) bool {
 		return earlier.sent.Before(c.sent) && earlier.target(i.Lifecycle) > c.target(i.Lifecycle)
 	})
-	// While a change is carried out, a heavy instance can make a lighter one surplus.
-	outweighed := c.largestWeight() > 1 && len(history.unsettled(i.EndedAt)) > 0
-	return c.activity == deleting || outdated || covering || lowered || outweighed
+	return c.activity == deleting || outdated || covering || lowered
+}
+
+// overshot reports whether a fleet may have launched more than a change that is under
+// way had a use for: a heavy instance, or its own replacement for an outdated one.
+func (f file) overshot(history life, i ec2sim.Instance) bool {
+	if _, inFleet := f.fleet(i.GroupID); !inFleet || len(history.unsettled(i.EndedAt)) == 0 {
+		return false
+	}
+	outdated := slices.DeleteFunc(slices.Clone(f.instances), func(o ec2sim.Instance) bool { return o.GroupID != i.GroupID || o.UserData == i.UserData })
+	return history.most(change.largestWeight) > 1 || interruptions(outdated, history[0].sent, i.EndedAt) > 0
 }
 
 // checkDisks also covers an instance that EC2 terminates at an interruption, which it does only after a cancel.
@@ -200,21 +224,23 @@ func checkDisks(_ *evidence, f file, complain complaint) {
 }
 
 // racedAMove reports whether an instance may have launched just as spotd moved
-// its Spot request out of a pool that had been empty. EC2 has no cancel that
-// spares a request that it has filled meanwhile, so one instance is then too many.
+// a Spot request out of a pool that had been empty. EC2 has no cancel that spares
+// a request that it has filled meanwhile, so that instance or the new request's is too many.
 func (e *evidence) racedAMove(f file, i ec2sim.Instance) bool {
-	q := slices.IndexFunc(f.requests, func(q ec2sim.SpotRequest) bool { return q.ID == i.GroupID })
-	if q < 0 || lastRest(f.life.inForce(i.EndedAt), i.EndedAt).After(i.LaunchedAt) {
-		return false
+	rested := lastRest(f.life.inForce(i.EndedAt), i.EndedAt)
+	for _, s := range e.shortages {
+		isNew := func(o ec2sim.Instance) bool {
+			return o.LaunchedAt.After(rested) && within(o.LaunchedAt, s.from, i.EndedAt)
+		}
+		for _, q := range f.requests {
+			inPool := s.pool.InstanceType == q.Launch.InstanceType && cmp.Or(s.pool.Zone, q.Launch.Zone) == q.Launch.Zone
+			first := slices.IndexFunc(f.instances, func(o ec2sim.Instance) bool { return o.GroupID == q.ID && o.LaunchedAt.After(s.from) })
+			if inPool && q.CreatedAt.Before(s.to) && first >= 0 && isNew(f.instances[first]) && isNew(i) {
+				return true
+			}
+		}
 	}
-	return slices.ContainsFunc(e.shortages, func(s shortage) bool {
-		inPool := s.pool.InstanceType == i.InstanceType && cmp.Or(s.pool.Zone, i.Zone) == i.Zone
-		// It is the request's first instance since the shortage held it.
-		first := !slices.ContainsFunc(f.instances, func(o ec2sim.Instance) bool {
-			return o.GroupID == i.GroupID && o.LaunchedAt.After(s.to) && o.LaunchedAt.Before(i.LaunchedAt)
-		})
-		return inPool && first && f.requests[q].CreatedAt.Before(s.to) && i.LaunchedAt.After(s.from)
-	})
+	return false
 }
 
 func lastRest(specs life, at time.Time) time.Time {
