@@ -104,7 +104,6 @@ func (c change) lowers() bool {
 func (c change) addDisks(f *Forecast) {
 	d, impact := c.after.Draft, f.Impact
 	var carried []string
-	var unseen bool
 	for _, u := range c.after.Input.Units {
 		m := d.Member(u.ID)
 		switch {
@@ -113,9 +112,7 @@ func (c change) addDisks(f *Forecast) {
 		case c.consented[u.ID]:
 			carried = append(carried, u.ID)
 			continue
-		case m == nil:
-			unseen = true
-		default:
+		case m != nil: // A launch that no read has shown cannot be named, so it will wait for a consent of its own.
 			impact.DiscardedInstances = append(impact.DiscardedInstances, u.ID)
 		}
 		// A scale that lowers nothing may end a surplus, but need not.
@@ -131,17 +128,11 @@ func (c change) addDisks(f *Forecast) {
 	f.Consent, f.EarlierConsent = earlier, earlier
 	if earlier != nil && !c.none {
 		f.EarlierConsent = &statepb.DiskConsent{Instances: carried, Revision: d.Active.Revision, TrialRevision: earlier.TrialRevision}
-		if unseen {
-			f.EarlierConsent.UnseenTime = earlier.UnseenTime
-		}
 		f.Consent = f.EarlierConsent
 	}
 	if impact.DiscardsDisks || len(impact.DiscardedInstances) > 0 {
 		ids := slices.Sorted(slices.Values(slices.Concat(carried, impact.DiscardedInstances)))
 		f.Consent = &statepb.DiskConsent{Instances: ids, Revision: d.Active.Revision, TrialRevision: d.Latest().Number}
-		if unseen {
-			f.Consent.UnseenTime = d.Stamp()
-		}
 	}
 }
 

@@ -179,9 +179,7 @@ func (m *Member) Protected() bool {
 		return false
 	}
 	_, named := slices.BinarySearch(consent.Instances, m.ID())
-	unseen := consent.UnseenTime.AsTime()
-	wasLaunching := !m.JoinTime.AsTime().Before(unseen) && m.Listed() && m.Instance.LaunchTime.AsTime().Before(unseen.Add(LaunchSlack))
-	return !named && !wasLaunching
+	return !named
 }
 
 // Emit adds an event about it.

@@ -72,6 +72,7 @@ func TestALastingInstanceKeepsItsImage(t *testing.T) {
 		a.Spec.Launch.KeyName = new("demo")
 		same(t, "another field's change", d.applyDiscarding(true, nil, a, b, web), nil)
 		same(t, "images", d.images("a"), []string{image1, image1})
+		d.AwaitPhase("a", spotdv1.Status_Ready)
 
 		a.Spec.Launch.Image = new(image2)
 		same(t, "the image's change", d.applyDiscarding(true, nil, a, b, web), nil)

@@ -211,6 +211,17 @@ func TestConsentCoversOnlyTheInstancesThatThePlanShowed(t *testing.T) {
 	})
 }
 
+func TestConsentCoversNoInstanceThatIsLaunchedJustAfterIt(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Apply(kind.Lines(), lasting)
+		s.Pass(500 * time.Millisecond)
+		s.Check(s.TryApply(discardingDisks(), s.Request(kind.Lines(), lasting, scenario.Image(newImage))))
+		s.Pass(settling)
+		wantNoneEnded(s)
+		s.WantRefusal(s.TryApply(nil, s.Request(kind.Lines(), lasting, scenario.Image(newImage), capacity(0))), spotdv1.ErrorReason_ERROR_REASON_DISKS_AT_RISK)
+	})
+}
+
 func TestVolumesThatOutliveTheirInstancesAreTaggedAndNamed(t *testing.T) {
 	volumes := map[string]string{
 		"root": "root_volume: {delete_on_termination: false}",
