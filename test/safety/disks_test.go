@@ -2,6 +2,7 @@ package safety
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -219,6 +220,31 @@ func TestConsentCoversNoInstanceThatIsLaunchedJustAfterIt(t *testing.T) {
 		s.Pass(settling)
 		wantNoneEnded(s)
 		s.WantRefusal(s.TryApply(nil, s.Request(kind.Lines(), lasting, scenario.Image(newImage), capacity(0))), spotdv1.ErrorReason_ERROR_REASON_DISKS_AT_RISK)
+	})
+}
+
+func TestALateWarningOfTheLastRunDoesNotDrainTheNext(t *testing.T) {
+	t.Parallel()
+	scenario.RunKinds(t, scenario.AllKinds, withQueue, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), lasting)
+		s.Kill()
+		s.Link.InterceptAction("ReceiveMessage", func(call *simtest.Call) (*http.Response, error) {
+			time.Sleep(10 * time.Second)
+			return call.Send()
+		})
+		// With no other capacity, a fleet too starts the same instance again.
+		id := s.Live()[0].ID
+		startShortage(s)
+		s.Check(s.Sim.Interrupt(id, 0))
+		s.Pass(10 * time.Second)
+		endShortage(s)
+		s.Pass(10 * time.Second)
+		s.Start()
+		s.Pass(time.Minute)
+		s.Link.Restore()
+		s.Pass(time.Minute)
+		expect.Equal(s.T, "runs", len(s.Instance(id).Runs), 2)
+		wantPhase(s, spotdv1.Status_Ready)
 	})
 }
 

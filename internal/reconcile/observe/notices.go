@@ -29,7 +29,12 @@ func Notices(d *record.Draft, notices []cloud.Notice) {
 
 // isBeforeStart reports whether something was said of an earlier run of an instance.
 func isBeforeStart(m *record.Member, at time.Time) bool {
-	return at.Add(record.LaunchSlack).Before(m.Instance.LaunchTime.AsTime())
+	start := m.Instance.LaunchTime.AsTime()
+	// EC2 may start a stopped instance again within moments. Both times are its own, in whole seconds.
+	if m.Group.KeepsDisks() {
+		return !at.After(start)
+	}
+	return at.Add(record.LaunchSlack).Before(start)
 }
 
 // observeWarning notes a warning that a read shows, or one that came to nothing.
