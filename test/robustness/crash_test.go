@@ -147,8 +147,8 @@ func runCrashes(w *world, plan *killPlan, over func() bool) *evidence {
 // all where spotd has stored a decision to retire instances and not yet sent it.
 func (w *world) stayDown(down downtime, dice *rand.Rand, aftermaths *sync.WaitGroup) {
 	odds := 0.05
-	if retires(down.killedAt.action, down.side) {
-		odds = 0.7
+	if retires(down.killedAt, down.side) {
+		odds = 0.8
 	}
 	if dice.Float64() >= odds {
 		pause(w.ctx, dice, shortDowntime)
@@ -167,9 +167,10 @@ func (w *world) stayDown(down downtime, dice *rand.Rand, aftermaths *sync.WaitGr
 	})
 }
 
-// retires reports whether a kill falls between a decision to take instances out of service and its call.
-func retires(action string, s side) bool {
-	return s == before && (action == "TerminateInstances" || action == "DeregisterTargets")
+// retires reports whether a kill falls between a decision to take instances out of
+// service and its call. No storm can make that of a delete wrong, so it is left out.
+func retires(call write, s side) bool {
+	return s == before && call.activity != deleting && (call.action == "TerminateInstances" || call.action == "DeregisterTargets")
 }
 
 // A killPlan spreads the kills of all worlds over the places where one can fall.
@@ -196,6 +197,9 @@ func newKillPlan(least int) *killPlan {
 			p.at[during(a, kind)] = 0
 		}
 	}
+	for _, kind := range kinds {
+		p.at[atWrite("TerminateInstances", before)+" "+during(rolling, kind)] = 0
+	}
 	return p
 }
 
@@ -205,20 +209,19 @@ func (p *killPlan) wants(call write, s side, luck *rand.Rand) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	place, phase := atWrite(call.action, s), during(call.activity, call.kind)
-	hits, planned := p.at[phase]
+	planned := slices.DeleteFunc([]string{place, phase, place + " " + phase}, func(key string) bool { _, ok := p.at[key]; return !ok })
 	shares := float64(p.at[place]*2*len(writeActions)) / float64(p.least)
 	odds := 0.2 / (1 + 5*shares*shares)
-	// A delete counts on no other instance, so no storm can make its terminations wrong.
-	if retires(call.action, s) && call.activity != deleting {
+	if retires(call, s) {
 		odds = 0.6 / (1 + shares*shares/4)
 	}
 	lucky := p.kills < p.least && luck.Float64() < odds
-	if fresh := p.at[place] == 0 || planned && hits == 0; !fresh && !lucky {
+	if fresh := slices.ContainsFunc(planned, func(key string) bool { return p.at[key] == 0 }); !fresh && !lucky {
 		return false
 	}
 	p.kills++
-	if p.at[place]++; planned {
-		p.at[phase]++
+	for _, key := range planned {
+		p.at[key]++
 	}
 	return true
 }
