@@ -17,6 +17,7 @@ func inventory(d *record.Draft, g goal.Goal) capacity.Input {
 	isQuota := func(f *statepb.Failure) bool { return f.GetClass() == cloud.Quota || f.GetClass() == cloud.PriceCap }
 	in := capacity.Input{
 		Want:         actions.AmountOf(g.Target, false),
+		Lowered:      d.Progress.Target.Lowered,
 		Surge:        float64(g.Surge),
 		MaxFallback:  float64(d.Active.Spec.Fallback.GetMaxCapacity()),
 		Frozen:       g.Frozen,

@@ -109,7 +109,7 @@ func (c change) addDisks(f *Forecast) {
 		switch {
 		case !c.ends[u.ID], m == nil && !c.after.unseen[u.ID], m != nil && !m.Group.KeepsDisks():
 			continue
-		case c.consented[u.ID]:
+		case c.consented[u.ID] && c.endedAnyway[u.ID]:
 			carried = append(carried, u.ID)
 			continue
 		case m != nil: // A launch that no read has shown cannot be named, so it will wait for a consent of its own.

@@ -245,9 +245,8 @@ func (g *Group) ChangeUnanswered() {
 func (g *Group) NeedsResend(change *statepb.Change) {
 	highest, maybe := g.Highest(), change.Config.GetTargets()
 	g.Resend = &statepb.Resend{
-		Total:    g.Resend.GetTotal() || change.Total,
-		OnDemand: g.Resend.GetOnDemand() || change.Total && g.Config.Targets.GetOnDemand() != maybe.GetOnDemand(),
-		Pools:    g.Resend.GetPools() || change.Pools,
-		Highest:  &statepb.Targets{Spot: max(highest.Spot, maybe.GetSpot()), OnDemand: max(highest.OnDemand, maybe.GetOnDemand())},
+		Total:   g.Resend.GetTotal() || change.Total,
+		Pools:   g.Resend.GetPools() || change.Pools,
+		Highest: &statepb.Targets{Spot: max(highest.Spot, maybe.GetSpot()), OnDemand: max(highest.OnDemand, maybe.GetOnDemand())},
 	}
 }

@@ -177,6 +177,8 @@ func (m *Member) Protected() bool {
 		return true
 	case consent.EarlierRevisions && m.Instance.Revision < consent.Revision:
 		return false
+	case m.Group.Failing && !m.WasReady && !m.Group.IsFleet() && !m.Current():
+		return false // its request would launch one after another, faster than a user could name them
 	}
 	_, named := slices.BinarySearch(consent.Instances, m.ID())
 	return !named

@@ -117,11 +117,13 @@ func testWritesOnlyChanges(t *testing.T, at site) {
 	spy := spyOn(s)
 
 	update(t, s, func(*Tx) {})
-	update(t, s, func(tx *Tx) { tx.Put(&Record{old.Desired, old.Progress, slices.Clone(old.Members)}) })
+	update(t, s, func(tx *Tx) {
+		tx.Put(&Record{Desired: old.Desired, Progress: old.Progress, Members: slices.Clone(old.Members)})
+	})
 	update(t, s, func(tx *Tx) { tx.Delete("absent") })
 	update(t, s, func(tx *Tx) { tx.Put(newRecord("brief", 1)); tx.Delete("brief") })
 	s.sweep()
-	next := &Record{old.Desired, &statepb.Progress{}, []*statepb.Member{old.Members[1], member("c"), member("cc"), old.Members[3]}}
+	next := &Record{Desired: old.Desired, Progress: &statepb.Progress{}, Members: []*statepb.Member{old.Members[1], member("c"), member("cc"), old.Members[3]}}
 	update(t, s, func(tx *Tx) { tx.Put(next) })
 
 	wantEqual(t, "commits", spy.commits, [][]string{{"_meta", "-members/web/a", "members/web/c", "members/web/cc", "requests/web/progress"}})

@@ -561,10 +561,9 @@ func (x *Change) GetHolding() bool {
 // What must be sent again even if nothing seems to differ, because EC2 may have
 // something other than the group's config.
 type Resend struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Total    bool                   `protobuf:"varint,4,opt,name=total,proto3" json:"total,omitempty"`
-	OnDemand bool                   `protobuf:"varint,1,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
-	Pools    bool                   `protobuf:"varint,2,opt,name=pools,proto3" json:"pools,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Total bool                   `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	Pools bool                   `protobuf:"varint,2,opt,name=pools,proto3" json:"pools,omitempty"`
 	// The highest targets that EC2 may have.
 	Highest       *Targets `protobuf:"bytes,3,opt,name=highest,proto3" json:"highest,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -604,13 +603,6 @@ func (*Resend) Descriptor() ([]byte, []int) {
 func (x *Resend) GetTotal() bool {
 	if x != nil {
 		return x.Total
-	}
-	return false
-}
-
-func (x *Resend) GetOnDemand() bool {
-	if x != nil {
-		return x.OnDemand
 	}
 	return false
 }
@@ -732,10 +724,9 @@ const file_group_proto_rawDesc = "" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
 	"\bcreation\x18\x04 \x01(\bR\bcreation\x12\x14\n" +
 	"\x05total\x18\x05 \x01(\bR\x05total\x12\x18\n" +
-	"\aholding\x18\x06 \x01(\bR\aholding\"\x84\x01\n" +
+	"\aholding\x18\x06 \x01(\bR\aholding\"g\n" +
 	"\x06Resend\x12\x14\n" +
-	"\x05total\x18\x04 \x01(\bR\x05total\x12\x1b\n" +
-	"\ton_demand\x18\x01 \x01(\bR\bonDemand\x12\x14\n" +
+	"\x05total\x18\x01 \x01(\bR\x05total\x12\x14\n" +
 	"\x05pools\x18\x02 \x01(\bR\x05pools\x121\n" +
 	"\ahighest\x18\x03 \x01(\v2\x17.spotd.state.v1.TargetsR\ahighest\"9\n" +
 	"\aTagging\x12\x14\n" +

@@ -311,8 +311,11 @@ type Target struct {
 	// The last capacity_generation that has been sent to EC2. Until a user's
 	// capacity has been, it overrules whatever others set.
 	SentGeneration int64 `protobuf:"varint,4,opt,name=sent_generation,json=sentGeneration,proto3" json:"sent_generation,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Set from when the target falls until it rises or a fleet is made to launch.
+	// Only then is a light instance ended because heavier ones meet the target without it.
+	Lowered       bool `protobuf:"varint,5,opt,name=lowered,proto3" json:"lowered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Target) Reset() {
@@ -371,6 +374,13 @@ func (x *Target) GetSentGeneration() int64 {
 		return x.SentGeneration
 	}
 	return 0
+}
+
+func (x *Target) GetLowered() bool {
+	if x != nil {
+		return x.Lowered
+	}
+	return false
 }
 
 type KnownBlueprint struct {
@@ -1069,12 +1079,13 @@ const file_progress_proto_rawDesc = "" +
 	"\fread_failure\x18\x1a \x01(\v2\x17.spotd.state.v1.FailureR\vreadFailure\x12>\n" +
 	"\x0echecks_failure\x18\x1b \x01(\v2\x17.spotd.state.v1.FailureR\rchecksFailure\x12\x16\n" +
 	"\x06tokens\x18\x16 \x01(\x03R\x06tokens\x12=\n" +
-	"\frestore_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTimeJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\xc6\x01\n" +
+	"\frestore_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTimeJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\xe0\x01\n" +
 	"\x06Target\x12-\n" +
 	"\x05value\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\x05value\x124\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x1c.spotd.state.v1.TargetSourceR\x06source\x12.\n" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12'\n" +
-	"\x0fsent_generation\x18\x04 \x01(\x03R\x0esentGeneration\"u\n" +
+	"\x0fsent_generation\x18\x04 \x01(\x03R\x0esentGeneration\x12\x18\n" +
+	"\alowered\x18\x05 \x01(\bR\alowered\"u\n" +
 	"\x0eKnownBlueprint\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x05R\x02id\x127\n" +
 	"\tblueprint\x18\x02 \x01(\v2\x19.spotd.state.v1.BlueprintR\tblueprint\x12\x1a\n" +

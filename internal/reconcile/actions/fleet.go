@@ -91,22 +91,21 @@ func modify(s Step, q *queue, g *record.Group, want *statepb.Targets, overrides 
 	if g.Resend.GetTotal() || !proto.Equal(want, have) {
 		change.Total = new(record.Total(want))
 	}
-	if (g.Resend.GetOnDemand() || want.OnDemand != have.GetOnDemand()) && !g.Public.Fallback {
+	if (g.Resend.GetTotal() || want.OnDemand != have.GetOnDemand()) && !g.Public.Fallback {
 		change.OnDemand = new(want.OnDemand)
 	}
 	if !q.try(cloud.Modify{FleetChange: change}) {
 		return false
 	}
 
-	counted, raises := countedBy(s, g).Total(), record.Total(want) > record.Total(have)
-	if overrides != nil || raises && capacity.Covers(counted, float64(record.Total(have))) {
+	counted, raises := countedBy(s, g), record.Total(want) > record.Total(have)
+	if overrides != nil || raises && capacity.Covers(counted.Total(), float64(record.Total(have))) {
 		g.Trouble, g.TroubleAfter = nil, timestamppb.New(s.Draft.Now.Truncate(time.Second))
 	}
 	// The heavy instance that fills a raised target must not make a lighter one surplus.
-	weighted := slices.ContainsFunc(s.Input.Units, func(u capacity.Unit) bool { return u.Weight != 1 }) ||
-		slices.ContainsFunc(g.Config.Overrides, func(o *statepb.Override) bool { return record.WeightOf(o.Pool) != 1 })
-	if raises && weighted && !capacity.Covers(counted, float64(record.Total(want))) {
-		g.TrimTime = nil
+	launches := !capacity.Covers(counted[capacity.Spot], float64(want.Spot)) || !capacity.Covers(counted[capacity.OnDemand], float64(want.OnDemand))
+	if raises && launches && !g.Public.Fallback && !isTrimming(s) {
+		s.Draft.Progress.Target.Lowered = false
 	}
 	shrinking := capacity.Fleet{Highest: AmountOf(g.Highest(), g.Public.Fallback)}.Exceeds(s.Input.Want)
 	g.Change = &statepb.Change{
@@ -117,6 +116,16 @@ func modify(s Step, q *queue, g *record.Group, want *statepb.Targets, overrides 
 		g.Change.Config.Overrides = g.Config.Overrides
 	}
 	return true
+}
+
+// isTrimming reports whether an up-to-date instance is still on its way out for being surplus.
+func isTrimming(s Step) bool {
+	for i, u := range s.Input.Units {
+		if u.Version == capacity.Current && u.Stage < capacity.Spent && s.Plan.Fates[i] != capacity.Stay {
+			return true
+		}
+	}
+	return false
 }
 
 // countedBy returns the capacity that a fleet counts towards its targets, less what is being terminated.

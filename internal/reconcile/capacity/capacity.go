@@ -6,7 +6,9 @@
 //   - A ready instance leaves only if the ready instances that stay still meet
 //     the target. With a surge of 0, one may leave ahead of its replacement.
 //   - What stays and what is asked for add up to at most the target plus the
-//     surge. An instance is launched whole, so weights can round that up.
+//     surge, not counting a surplus of one type that may not be trimmed. An
+//     instance is launched whole, so weights can round that up, and a rollout
+//     that they have brought to a halt gets one more instance.
 //   - Instances that drain use up the surge, but never keep the request from
 //     asking for its target.
 //   - A protected instance never leaves.
@@ -37,11 +39,14 @@ func (a Amount) Total() float64 { return a[OnDemand] + a[Spot] + a[Fallback] }
 // Input is what a request wants, and what it has.
 type Input struct {
 	Want Amount
+	// Lowered is set if Want has just fallen. Otherwise an overshoot of less than
+	// the heaviest unit is EC2's way of filling a target, and nothing leaves for it.
+	Lowered bool
 	// Surge is how far above Want replacements may go. With 0, an instance leaves before its replacement is launched.
 	Surge float64
 	// MaxFallback caps fallback capacity, its surge included.
 	MaxFallback float64
-	// Frozen is set if nothing may be launched.
+	// Frozen is set if nothing up to date may be launched.
 	Frozen bool
 	// FixedAddress is set if an instance holds something that its successor needs.
 	FixedAddress bool

@@ -39,6 +39,8 @@ func parse(settings, fleets string) (in Input) {
 			in.Surge = parseNumber(value)
 		case "max-fallback":
 			in.MaxFallback = parseNumber(value)
+		case "lowered":
+			in.Lowered = true
 		case "frozen":
 			in.Frozen = true
 		case "fixed-address":

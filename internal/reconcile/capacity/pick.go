@@ -96,13 +96,17 @@ func (p *picker) trim(current []int) {
 		trimmable := u.Trimmable || u.Stage == Draining || shrinking[u.Fleet]
 		return !trimmable || u.Health == Superseded || u.Protected && !u.Counts()
 	})
-	var have Amount
+	var have, heaviest Amount
 	for _, i := range current {
-		have[p.Units[i].Type] += p.Units[i].Weight
+		u := &p.Units[i]
+		have[u.Type], heaviest[u.Type] = have[u.Type]+u.Weight, max(heaviest[u.Type], u.Weight)
 	}
 	surplus := func(i int) bool {
-		u := &p.Units[i]
-		return !u.Protected && Covers(have[u.Type]-u.Weight, p.Want[u.Type])
+		u, spare := &p.Units[i], heaviest[p.Units[i].Type]
+		if p.Lowered || u.Type == Fallback {
+			spare = u.Weight
+		}
+		return !u.Protected && Covers(have[u.Type]-spare, p.Want[u.Type])
 	}
 	for _, i := range p.inLeavingOrder(slices.DeleteFunc(current, func(i int) bool { return !surplus(i) })) {
 		if surplus(i) {

@@ -46,6 +46,9 @@ func (p planner) windDown() (targets map[string]Amount, promised Amount) {
 	// What one type has too much of is not short in the other.
 	short[OnDemand], short[Spot] = short[OnDemand]+min(0, short[Spot]), short[Spot]+min(0, short[OnDemand])
 
+	live := p.sum(func(u *Unit, fate Fate) bool { return u.Type != Fallback && (staying(u, fate) || waiting(u, fate)) })
+	room := p.Target() + max(0, p.Surge-going[OnDemand]-going[Spot]) - live.Total()
+
 	for _, f := range p.Fleets {
 		if f.Role == Main || f.Role == Cover {
 			continue
@@ -57,9 +60,9 @@ func (p planner) windDown() (targets map[string]Amount, promised Amount) {
 		for t := range keeps {
 			var refill float64
 			if f.Role == Standby && p.Surge > 0 && going[t] == 0 {
-				refill = max(0, min(short[t], f.Sent[t]-keeps[t]))
+				refill = max(0, min(short[t], f.Sent[t]-keeps[t], room))
 			}
-			short[t] -= refill
+			short[t], room = short[t]-refill, room-refill
 			// Until a lower target is seen to hold, the fleet may launch up to the higher one.
 			promised[t] += max(refill, f.Highest[t]-all[t])
 			// A target just above what a fleet has would make it launch.
@@ -104,15 +107,15 @@ func (b *budget) share(surge float64, types ...Type) {
 	}
 	for _, t := range types {
 		room, _ := b.room(t, types)
-		b.lack[t] = room - b.heldPlace(surge, types, "")
+		b.lack[t] = room - b.heldPlace(t, surge, types, "")
 	}
 	for n, t := range types {
 		room, overshoot := b.room(t, types)
-		left := b.surgeLeft(surge, t, types)
-		free := room + left - min(max(0, left), b.surgeHeld(types[n+1:]))
+		slow, quick := b.leavingBeside(t, surge, types)
+		free := room + max(0, surge-slow) - quick
 		// A heavy instance can take the other type past what it asked for. That
 		// uses up surge, but does not stop this type from replacing what it loses.
-		b.ask[t] = min(b.Want[t], max(b.kept[t], min(b.Want[t]-b.old[t], free), free-overshoot))
+		b.ask[t] = min(b.Want[t], max(b.kept[t], min(b.Want[t]-b.old[t], max(free, min(b.lack[t], room+surge-quick))), free-overshoot))
 		b.lack[t] = min(b.lack[t], b.ask[t])
 	}
 	if surge > 0 {
@@ -146,26 +149,26 @@ func (b *budget) room(t Type, types []Type) (room, overshoot float64) {
 	return room, overshoot
 }
 
-// surgeLeft returns what leaving units leave of the surge for one type. Those
-// that are gone in a moment are waited for, so it can be negative. Those that
-// drain can use up the surge, but no more. Those of the type's own fleet use
-// none, since the fleet replaces them only once they are gone.
-func (b *budget) surgeLeft(surge float64, t Type, types []Type) float64 {
+// leavingBeside returns the leaving capacity that a launch of one type would add
+// to. What is slow to drain can use up the surge, but no more. What is gone in a
+// moment is waited for. Units of the type's own fleet are neither, since the
+// fleet replaces them only once they are gone.
+func (b *budget) leavingBeside(t Type, surge float64, types []Type) (slow, quick float64) {
 	own := b.fleetFor(t)
 	elsewhere := func(u *Unit, _ Fate) bool {
 		return slices.Contains(types, u.Type) && (u.Type != t || own == "" || u.Fleet != own)
 	}
-	slow := b.sum(leaving, elsewhere, func(u *Unit, fate Fate) bool { return lingering(u, fate) || u.Stage == Spent }).Total()
-	quick := b.sum(leaving, elsewhere).Total() - slow
-	return max(0, surge-slow) - max(quick, b.heldPlace(surge, types, own))
+	slow = b.sum(leaving, elsewhere, func(u *Unit, fate Fate) bool { return lingering(u, fate) || u.Stage == Spent }).Total()
+	return slow, max(b.sum(leaving, elsewhere).Total()-slow, b.heldPlace(t, surge, types, own))
 }
 
 // heldPlace returns the capacity that, with no surge, must be gone before it is
-// launched again: that of the one unit that is being replaced.
-func (b *budget) heldPlace(surge float64, types []Type, exceptFleet string) (weight float64) {
+// launched again as one type: that of the one unit that is being replaced.
+func (b *budget) heldPlace(t Type, surge float64, types []Type, exceptFleet string) (weight float64) {
 	for i, u := range b.Units {
 		holds := surge == 0 && leaving(&u, b.fates[i]) && u.Health != Empty && (u.Version != Current || b.FixedAddress)
-		if holds && slices.Contains(types, u.Type) && (exceptFleet == "" || u.Fleet != exceptFleet) {
+		successor := u.Type == t || Covers(b.kept[u.Type]+b.old[u.Type], b.Want[u.Type])
+		if holds && successor && slices.Contains(types, u.Type) && (exceptFleet == "" || u.Fleet != exceptFleet) {
 			weight = max(weight, u.Weight)
 		}
 	}
@@ -174,13 +177,21 @@ func (b *budget) heldPlace(surge float64, types []Type, exceptFleet string) (wei
 
 // unstick asks for one more instance when heavy ones have used up the surge and yet none can be spared.
 func (b *budget) unstick(types []Type) {
-	moving := b.sum(func(u *Unit, fate Fate) bool { return leaving(u, fate) || fate == Stay && !ready(u, fate) })
+	moving := b.sum(func(u *Unit, fate Fate) bool { return leaving(u, fate) || fate == Stay && u.Dependable() == 0 })
 	replaceable := b.sum(waiting, func(u *Unit, _ Fate) bool { return !u.Protected && slices.Contains(types, u.Type) })
-	weighted := slices.ContainsFunc(b.Units, func(u Unit) bool { return u.Weight != 1 })
-	if !weighted || replaceable.Total() == 0 || slices.ContainsFunc(types, func(t Type) bool { return moving[t] > 0 || !Covers(b.kept[t], b.ask[t]) }) {
+	var heaviest float64
+	for _, u := range b.Units {
+		heaviest = max(heaviest, u.Weight)
+	}
+	weighted, waits := slices.ContainsFunc(b.Units, func(u Unit) bool { return u.Weight != 1 }), b.sum(waiting)
+	underWay := func(t Type) bool { return moving[t] > 0 || !Covers(b.kept[t], b.ask[t]) || b.old[t] > waits[t] }
+	if !weighted || replaceable.Total() == 0 || slices.ContainsFunc(types, underWay) {
 		return
 	}
-	if i := slices.IndexFunc(types, func(t Type) bool { return !Covers(b.kept[t], b.Want[t]) }); i >= 0 {
+	stuck := func(t Type) bool {
+		return !Covers(b.kept[t], b.Want[t]) && !Covers(b.kept[t]+b.old[t]-heaviest, b.Want[t])
+	}
+	if i := slices.IndexFunc(types, stuck); i >= 0 {
 		b.ask[types[i]] = min(b.Want[types[i]], b.kept[types[i]]+100*epsilon)
 	}
 }
@@ -198,7 +209,7 @@ func (p planner) fleetFor(t Type) string {
 // setCurrentTargets gives the up-to-date fleets what is asked for, on top of
 // the unwanted units that they still count.
 func (p planner) setCurrentTargets(targets map[string]Amount, ask, lack Amount) {
-	kept := p.sum(staying)
+	kept, proven := p.sum(staying), p.sum(staying, ready)
 	for _, f := range p.Fleets {
 		if f.Role != Main && f.Role != Cover {
 			continue
@@ -208,8 +219,8 @@ func (p planner) setCurrentTargets(targets map[string]Amount, ask, lack Amount) 
 		for t := range target {
 			switch {
 			case p.fleetFor(Type(t)) != f.ID:
-			case Covers(kept[t], ask[t]): // an overshoot is not to be kept up
-				target[t] = roundDown(min(old[t]+ask[t], max(f.Sent[t], p.Want[t])))
+			case Covers(kept[t], ask[t]): // an overshoot is kept up only once it is ready, and only as far as the target
+				target[t] = roundDown(min(old[t]+ask[t], max(f.Sent[t], min(p.Want[t], old[t]+max(proven[t], lack[t])))))
 			case Covers(kept[t], lack[t]):
 				target[t] = float64(RoundUp(old[t] + ask[t]))
 			default: // what is lacking cannot wait for units to drain

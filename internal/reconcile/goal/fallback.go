@@ -72,9 +72,9 @@ func updateFallback(d *record.Draft) {
 // the price or a quota, and whether on-demand capacity could make up for it.
 // Words that spotd does not know count as silence.
 func shortageCause(d *record.Draft) (explained, coverable bool) {
-	// While a create fails, Spot has not even been asked for.
 	causes := d.FailedCalls(statepb.Operation_OPERATION_CREATE)
-	otherCause := len(causes) > 0 || !d.Started() || d.Progress.Breaker.GetFailure() != nil
+	asked := len(causes) == 0 && slices.ContainsFunc(d.Groups, func(g *record.Group) bool { return g.Open() && !g.Public.Fallback })
+	otherCause := !asked || !d.Started() || d.Progress.Breaker.GetFailure() != nil
 	for _, g := range d.Groups {
 		if !g.Public.Fallback {
 			causes = append(causes, g.Trouble)

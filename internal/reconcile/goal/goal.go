@@ -84,16 +84,24 @@ func updateTarget(d *record.Draft) {
 	onDemand := min(s.GetOnDemandCapacity(), s.GetCapacity())
 	declared := &statepb.Targets{Spot: s.GetCapacity() - onDemand, OnDemand: onDemand}
 
-	raised := record.Total(target.Value) > record.Total(declared)
-	stands := target.Source == record.FromOutside && !d.CapacityUnsent() && (!d.Active.Repairs() || raised && !d.Active.Enforces())
-	if !stands || proto.Equal(target.Value, declared) {
-		target.Value, target.Source, target.Time = declared, record.FromSpec, nil
+	was := target.Value
+	switch {
+	case target.Source == record.FromSpec || d.CapacityUnsent() || d.Active.Enforces():
+		target.Value = declared
+	case d.Active.Repairs(): // to put a raised target back would end instances
+		target.Value = &statepb.Targets{Spot: max(was.GetSpot(), declared.Spot), OnDemand: max(was.GetOnDemand(), declared.OnDemand)}
+	}
+	if proto.Equal(target.Value, declared) {
+		target.Source, target.Time = record.FromSpec, nil
 	}
 	if !d.Active.UsesFleet() {
 		target.Value = &statepb.Targets{Spot: record.Total(target.Value)}
 	}
 	if d.Deleting() {
 		target.Value, target.Source = &statepb.Targets{}, record.FromSpec
+	}
+	if !proto.Equal(was, target.Value) {
+		target.Lowered = record.Lowers(was, target.Value)
 	}
 }
 

@@ -105,7 +105,7 @@ func isLate(d *record.Draft, m *record.Member) bool {
 		return false
 	}
 	needsSpotd := m.Checks == record.ChecksPassed || len(m.Group.TargetGroups()) > 0 || !d.Active.AwaitsChecks()
-	return !needsSpotd || overdue(d, d.Progress.Rollout.ReturnTime)
+	return m.Checks == record.ChecksImpaired || !needsSpotd || overdue(d, d.Progress.Rollout.ReturnTime)
 }
 
 // LateMembers returns a condition if any of some instances have missed the deadline.

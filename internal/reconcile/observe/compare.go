@@ -29,9 +29,11 @@ func (c *comparison) compareGroup(g *record.Group, seen *cloud.Group) {
 
 	// A call of spotd's own that landed late is no drift.
 	if late := record.Find(g.Unanswered, func(change *statepb.Change) bool {
-		return (change.Total && !sameTargets || change.Pools && !samePools) && shows(g, seen, change)
+		return change.Total && !sameTargets && record.Total(seen.Targets) == record.Total(change.Config.Targets) ||
+			change.Pools && !samePools && hasPools(seen, change.Config.Overrides)
 	}); late != nil {
 		g.NeedsResend(late)
+		g.NeedsResend(&statepb.Change{Config: &statepb.Config{Targets: seen.Targets}})
 		return
 	}
 	// A rollout leaves a trail of past targets for stale reads to show, and builds on what is believed.
@@ -58,12 +60,18 @@ func acceptTargets(d *record.Draft, g *record.Group, seen *statepb.Targets) {
 	if g.Public.Fallback || !g.Current() || d.CapacityUnsent() {
 		return
 	}
-	// In mid-rollout the fleet's target includes a surge, so only the difference is theirs.
-	if d.InRollout() && d.Progress.WriteTime != nil {
-		seen = &statepb.Targets{
-			Spot:     max(0, target.Value.GetSpot()+seen.GetSpot()-was.GetSpot()),
-			OnDemand: max(0, target.Value.GetOnDemand()+seen.GetOnDemand()-was.GetOnDemand()),
+	theirs := func(wanted, was, seen int32) int32 {
+		switch {
+		case d.InRollout() && d.Progress.WriteTime != nil: // the fleet's target includes a surge, so only the difference is theirs
+			return max(0, wanted+seen-was)
+		case seen <= was: // what they have not raised may be what spotd was about to lower
+			return min(wanted, seen)
 		}
+		return seen
+	}
+	seen = &statepb.Targets{
+		Spot:     theirs(target.Value.GetSpot(), was.GetSpot(), seen.GetSpot()),
+		OnDemand: theirs(target.Value.GetOnDemand(), was.GetOnDemand(), seen.GetOnDemand()),
 	}
 	target.Value, target.Source, target.Time = seen, record.FromOutside, d.Stamp()
 	g.TrimTime, g.TrimDue = nil, false // what runs now is their doing
@@ -122,7 +130,7 @@ func (c *comparison) compareTemplate(missing *statepb.TemplateRef) {
 		return
 	}
 	// Under any policy, a change that the user has asked for needs its template.
-	repairing := d.Active.Repairs() || len(d.FailedCalls(cloud.OpCreate, cloud.OpCreateFallback, cloud.OpCreateTemplate, cloud.OpSetPools)) > 0
+	repairing := d.Active.Repairs() || d.OnTrial() || len(d.FailedCalls(cloud.OpCreate, cloud.OpCreateFallback, cloud.OpCreateTemplate, cloud.OpSetPools)) > 0
 	c.add(templateDrift, description, fixByRepair, repairing, func() {
 		p := d.Progress
 		p.Versions = slices.DeleteFunc(p.Versions, func(v *statepb.TemplateVersion) bool {

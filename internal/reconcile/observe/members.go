@@ -21,7 +21,7 @@ func stateOf(m *record.Member) cloud.InstanceState { return cloud.InstanceState(
 
 func observeMembers(d *record.Draft, o *cloud.Observation) {
 	admitMembers(d, o)
-	sources := launchSources{d, map[*record.Group]record.PoolSet{}}
+	sources := launchSources{d, o.Groups, map[*record.Group]record.PoolSet{}}
 	d.Members = slices.DeleteFunc(d.Members, func(m *record.Member) (forget bool) {
 		seen, group := o.Instances[m.ID()], o.Groups[m.Instance.Group]
 		switch {

@@ -95,6 +95,7 @@ func applyCreate(d *record.Draft, a cloud.Create, o cloud.Outcome) {
 	case o.Err.Ambiguous:
 		intent.UnansweredTime = d.Stamp()
 		return
+	case intent.GetTemplate().GetTemplateId() != "": // a version that is lost goes with its template
 	case intent.UnansweredTime != nil:
 		// That EC2 refuses a repeat does not prove that it refused the first call.
 		// A refusal that may pass, such as a template too new to show, is worth more repeats.

@@ -13,7 +13,8 @@ import (
 
 // launchSources works out what instances were launched from.
 type launchSources struct {
-	d *record.Draft
+	d      *record.Draft
+	groups map[string]*cloud.Group
 	// pools caches each fleet's, both those that it has and those that it is being given.
 	pools map[*record.Group]record.PoolSet
 }
@@ -46,6 +47,9 @@ func (s launchSources) traceInFleet(m *record.Member, seen *cloud.Instance) {
 	}
 	pool := pools.For(m.Instance)
 	weight := weigh(g, pool, seen)
+	if fleet := s.groups[g.ID()]; pool == nil && fleet != nil { // it counts as the fleet counts it, whoever gave the fleet that pool
+		weight = weigh(g, record.NewPoolSet(record.PoolsOf(&statepb.Config{Overrides: fleet.Overrides})).For(m.Instance), seen)
+	}
 	if weight == 0 {
 		return // a later read will tell its size
 	}

@@ -31,10 +31,9 @@ func Publish(r *record.Record, next *spotdv1.Status, now time.Time) *spotdv1.Eve
 		return nil
 	}
 	message := summary(next)
-	if last != nil && message == summary(last) {
+	if r.Progress.Status = next; last != nil && message == summary(last) {
 		message += " (" + news(last, next) + ")"
 	}
-	r.Progress.Status = next
 	event := r.NewEvent(spotdv1.EventType_EVENT_TYPE_STATUS, message)
 	event.Subject = &spotdv1.Event_Status{Status: next}
 	return event
@@ -71,28 +70,40 @@ func summary(s *spotdv1.Status) string {
 
 // news says what has changed between two statuses that have the same summary.
 func news(last, next *spotdv1.Status) string {
-	if next.ObservedGeneration != last.ObservedGeneration {
-		return fmt.Sprintf("at generation %d", next.ObservedGeneration)
+	before, after := details(last), details(next)
+	if detail := firstNotIn(after, before); detail != "" {
+		return detail
+	} else if detail = firstNotIn(before, after); detail != "" {
+		return "no longer: " + detail
 	}
-	groups := make(map[string]*spotdv1.Group, len(last.Groups))
-	for _, g := range last.Groups {
-		groups[g.Id] = g
-	}
-	for _, g := range next.Groups {
-		if g.State == "" && groups[g.Id] == nil {
-			return "EC2 has accepted " + g.Id
-		} else if !proto.Equal(g, groups[g.Id]) {
-			return strings.TrimSuffix(fmt.Sprintf("%s is %s with target %d: %s", g.Id, g.State, g.TargetCapacity, g.StatusCode), ": ")
-		}
-		delete(groups, g.Id)
-	}
-	if len(groups) > 0 {
-		return record.Several(slices.Min(slices.Collect(maps.Keys(groups))), len(groups)) + " gone"
-	}
-	for i, c := range next.Conditions {
-		if i >= len(last.Conditions) || !proto.Equal(c, last.Conditions[i]) {
-			return fmt.Sprintf("%s, as of %s", cmp.Or(c.Detail, c.Message), c.Since.AsTime().Format(time.TimeOnly))
+	return "details changed"
+}
+
+func firstNotIn(list, other []string) string {
+	other = slices.Sorted(slices.Values(other))
+	for _, text := range list {
+		if _, found := slices.BinarySearch(other, text); !found && text != "" {
+			return text
 		}
 	}
-	return fmt.Sprintf("%s running at $%s an hour, %s", number(next.RunningCapacity), number(next.HourlySpotCost), plural(len(next.Conditions), "condition"))
+	return ""
+}
+
+// details puts into words what a summary leaves out.
+func details(s *spotdv1.Status) []string {
+	list := []string{fmt.Sprintf("at generation %d", s.ObservedGeneration), fmt.Sprintf("at revision %d", s.Revision)}
+	for _, g := range s.Groups {
+		list = append(list, strings.TrimSuffix(fmt.Sprintf("%s is %s with target %d: %s", g.Id, cmp.Or(g.State, "accepted"), g.TargetCapacity, g.StatusCode), ": "))
+	}
+	for _, c := range s.Conditions {
+		list = append(list, c.Message, c.Detail, "fix: "+c.Fix, fmt.Sprintf("%s, since %s", c.Message, c.Since.AsTime().Format(time.TimeOnly)))
+	}
+	if s.Rollout != nil {
+		list = append(list, number(s.Rollout.UpdatedCapacity)+" up to date")
+	}
+	list = append(list, number(s.DrainingCapacity)+" draining", number(s.OnDemandCapacity)+" on-demand", "$"+number(s.HourlySpotCost)+" an hour")
+	for _, zone := range slices.Sorted(maps.Keys(s.Zones)) {
+		list = append(list, fmt.Sprintf("%d in %s", s.Zones[zone], zone))
+	}
+	return list
 }
