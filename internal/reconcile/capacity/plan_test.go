@@ -94,6 +94,30 @@ func TestRolloutInOneFleet(t *testing.T) {
 	})
 }
 
+// These are the rows of "One rollout" in docs/architecture.md.
+func TestTheRolloutInTheManual(t *testing.T) {
+	check(t, []example{
+		{"1. the canary is launched", "want=4 surge=1",
+			"main=4: old  old  old  old",
+			"main=5: wait wait wait wait"},
+		{"2. it boots", "want=4 surge=1",
+			"main=5: old  old  old  old  new-unready",
+			"main=5: wait wait wait wait stay"},
+		{"3. it is ready", "want=4 surge=2",
+			"main=5: old  old  old  old   new",
+			"main=6: wait wait wait leave stay"},
+		{"4. the first has drained", "want=4 surge=2",
+			"main=6: old  old  old  old-spent-drained new  new-unready",
+			"main=6: wait wait wait leave             stay stay"},
+		{"5. a second is ready", "want=4 surge=2",
+			"main=6: old  old  old   new  new  new-unready",
+			"main=6: wait wait leave stay stay stay"},
+		{"6. all are ready", "want=4 surge=2",
+			"main=6: old   old   new  new  new  new",
+			"main=4: leave leave stay stay stay stay"},
+	})
+}
+
 func TestRolloutToANewFleet(t *testing.T) {
 	check(t, []example{
 		{"1. the new fleet starts with the surge", "want=4 surge=2",
