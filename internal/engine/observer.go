@@ -156,7 +156,7 @@ func (o *observer) read(ctx context.Context, batch []*worker, extras func(i int)
 		deliver := w.inbox.startRead()
 		if r := o.engine.store.Get(w.name); r != nil {
 			// The request's own worker tells of a fault.
-			contain(func() {
+			_ = contain(func() {
 				queries, deliveries = append(queries, reconcile.Query(r, extras(i), started)), append(deliveries, deliver)
 			})
 		}

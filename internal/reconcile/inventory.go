@@ -76,9 +76,10 @@ func emptyRequest(g goal.Goal, request *record.Group) capacity.Unit {
 	if !g.Keeps(request) || g.Abandons(request, nil) {
 		u.Version = capacity.Failed
 	}
-	if request.Phase == record.GroupCancelling || request.Phase == record.GroupCancelled {
+	switch request.Phase {
+	case record.GroupCancelling, record.GroupCancelled:
 		u.Stage = capacity.Ending
-	} else if request.Phase == record.GroupUnanswered {
+	case record.GroupUnanswered:
 		u.Stage = capacity.Draining
 	}
 	return u

@@ -98,7 +98,7 @@ func (j *judge) accepted(impact *spotdv1.Impact, discardDisks bool) {
 	j.asked = true
 	j.allow()
 	for _, i := range j.ec2.instances {
-		i.history.standIn = false
+		i.history.standIn = i.history.standIn && i.history.retired != 0
 	}
 	if j.planned += float64(impact.RemovedInstances + impact.ReplacedInstances); impact.Uncertain {
 		j.planned = math.Inf(1)
@@ -140,6 +140,8 @@ func (j *judge) lost(i *modelInstance) {
 	i.history.lostUnseen = j.serves(i)
 	if i.history.retired != 0 && i.history.everDrained { // EC2 may replace what spotd has replaced already
 		j.extra, j.planned = j.extra+j.heaviest, j.planned+1
+	} else if i.history.consented { // and what it launches instead has no consent, so it stays
+		j.extra += j.heaviest
 	}
 	if j.heaviest > 1 || i.group.stops {
 		j.planned = math.Inf(1) // its place may be taken by several
@@ -157,7 +159,7 @@ func (j *judge) read(o *cloud.Observation) {
 			sameRun := seen.LaunchTime.Equal(i.LaunchTime)
 			h.shown, h.shownRunning = true, h.shownRunning || sameRun && seen.State == cloud.Running
 			h.warningShown = h.warningShown || sameRun && seen.Warned
-			h.lostUnseen = h.lostUnseen && !(sameRun && seen.State == i.State) && seen.State == cloud.Running && !seen.Warned
+			h.lostUnseen = h.lostUnseen && (!sameRun || seen.State != i.State) && seen.State == cloud.Running && !seen.Warned
 		}
 	}
 }
@@ -170,7 +172,7 @@ func (j *judge) serves(i *modelInstance) bool {
 func (j *judge) event(e *spotdv1.Event) {
 	j.notef("  %s", e.Message)
 	if e.Type == spotdv1.EventType_EVENT_TYPE_ROLLED_BACK {
-		j.planned = math.Inf(1)
+		j.asked, j.planned = true, math.Inf(1)
 	}
 	shown := e.GetInstance()
 	j.ec2.each([]string{shown.GetId()}, func(i *modelInstance) {

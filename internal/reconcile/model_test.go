@@ -238,8 +238,8 @@ func (h *history) settle() {
 	defer func(stale bool) { h.stale = stale }(h.stale)
 	stale, waited := h.stale, 0
 	for range 400 {
-		still := h.ec2.isStill()
-		quiet := h.pass() && still
+		still, launches := h.ec2.isStill(), h.judge.launches
+		quiet := h.pass() && still && h.judge.launches == launches
 		if quiet && !h.stale {
 			return
 		}

@@ -153,7 +153,7 @@ func (h *history) change(s *spotdv1.Spec, isScale, discardDisks bool) {
 	if !ok {
 		return
 	}
-	edit.SetsCapacity = isScale
+	edit.SetsCapacity, h.ec2.now = isScale, h.ec2.now.Add(time.Millisecond)
 	var reads []*cloud.Observation
 	if !isScale {
 		reads = append(reads, h.ec2.observe())

@@ -181,7 +181,7 @@ func (c change) addInstances(impact *spotdv1.Impact, prices map[cloud.PoolKey]fl
 		impact.ReplacedInstances = replaced
 		impact.BatchInstances = min(max(1, int32(o.Batch)), replaced) //nolint:gosec // a count of instances
 	}
-	if !o.Input.Frozen && !(d.Active.OneTime() && len(d.Groups) > 0) {
+	if launchedOnce := d.Active.OneTime() && len(d.Groups) > 0; !o.Input.Frozen && !launchedOnce {
 		unpriced += max(0, lacking[capacity.Spot])
 		impact.AddedCapacity = capacity.Tidy(max(0, max(0, lacking[capacity.Spot])+max(0, lacking[capacity.OnDemand])-c.shortfall()))
 	}

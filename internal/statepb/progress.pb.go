@@ -311,7 +311,7 @@ type Target struct {
 	// The last capacity_generation that has been sent to EC2. Until a user's
 	// capacity has been, it overrules whatever others set.
 	SentGeneration int64 `protobuf:"varint,4,opt,name=sent_generation,json=sentGeneration,proto3" json:"sent_generation,omitempty"`
-	// Set from when the target falls until it rises or a fleet is made to launch.
+	// Set from when the target falls until a fleet next has something to launch.
 	// Only then is a light instance ended because heavier ones meet the target without it.
 	Lowered       bool `protobuf:"varint,5,opt,name=lowered,proto3" json:"lowered,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -82,7 +82,7 @@ func Take(s Step, opts Options) Result {
 	if q.RecentRead {
 		cancelGroups(s, q) // first, since a fleet that is cancelled needs no lower target
 	}
-	if !d.Deleting() {
+	if !d.Deleting() && (q.RecentRead || !startsDrains(s)) { // a plan's launches count on its drains, which wait for a read
 		launch(s, q)
 	}
 	if q.RecentRead && !keepsInstances(d) {

@@ -55,6 +55,9 @@ func createFleet(s Step, q *queue, call *statepb.CreateFleet) {
 
 func (fleetDriver) steer(s Step, q *queue, g *record.Group) {
 	d, have, want := s.Draft, g.Config.Targets, TargetsOf(s.Plan.Targets[g.ID()])
+	if d.Progress.Target.Lowered && isFilling(s) {
+		d.Progress.Target.Lowered = false // the heavy instance that fills a gap must not make a lighter one surplus
+	}
 	needsPools := s.Goal.NeedsPools(g)
 	var overrides []*statepb.Override
 	if needsPools { // templates can be made while an earlier change is under way
@@ -98,14 +101,9 @@ func modify(s Step, q *queue, g *record.Group, want *statepb.Targets, overrides 
 		return false
 	}
 
-	counted, raises := countedBy(s, g), record.Total(want) > record.Total(have)
-	if overrides != nil || raises && capacity.Covers(counted.Total(), float64(record.Total(have))) {
+	counted, raises := countedBy(s, g).Total(), record.Total(want) > record.Total(have)
+	if overrides != nil || raises && capacity.Covers(counted, float64(record.Total(have))) {
 		g.Trouble, g.TroubleAfter = nil, timestamppb.New(s.Draft.Now.Truncate(time.Second))
-	}
-	// The heavy instance that fills a raised target must not make a lighter one surplus.
-	launches := !capacity.Covers(counted[capacity.Spot], float64(want.Spot)) || !capacity.Covers(counted[capacity.OnDemand], float64(want.OnDemand))
-	if raises && launches && !g.Public.Fallback && !isTrimming(s) {
-		s.Draft.Progress.Target.Lowered = false
 	}
 	shrinking := capacity.Fleet{Highest: AmountOf(g.Highest(), g.Public.Fallback)}.Exceeds(s.Input.Want)
 	g.Change = &statepb.Change{
@@ -118,14 +116,19 @@ func modify(s Step, q *queue, g *record.Group, want *statepb.Targets, overrides 
 	return true
 }
 
-// isTrimming reports whether an up-to-date instance is still on its way out for being surplus.
-func isTrimming(s Step) bool {
+// isFilling reports whether the plan asks for launches, and has no surplus left to trim.
+func isFilling(s Step) bool {
+	lacking := s.Plan.Ask
 	for i, u := range s.Input.Units {
-		if u.Version == capacity.Current && u.Stage < capacity.Spent && s.Plan.Fates[i] != capacity.Stay {
-			return true
+		switch {
+		case u.Version != capacity.Current || u.Stage >= capacity.Spent || !u.Counts():
+		case s.Plan.Fates[i] != capacity.Stay:
+			return false
+		default:
+			lacking[u.Type] -= u.Weight
 		}
 	}
-	return false
+	return !capacity.Covers(0, max(lacking[capacity.Spot], lacking[capacity.OnDemand]))
 }
 
 // countedBy returns the capacity that a fleet counts towards its targets, less what is being terminated.

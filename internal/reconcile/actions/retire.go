@@ -30,6 +30,15 @@ func drain(s Step) {
 	}
 }
 
+func startsDrains(s Step) bool {
+	for i, u := range s.Input.Units {
+		if s.Plan.Fates[i] == capacity.Leave && u.Stage == capacity.Staying && !u.Drained {
+			return true
+		}
+	}
+	return false
+}
+
 func retire(s Step, m *record.Member) {
 	reason := s.Goal.Unwanted(m)
 	if reason == 0 && m.Group.Public.Fallback {

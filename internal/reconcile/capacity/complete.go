@@ -33,7 +33,7 @@ func Complete(in Input) Forecast {
 	}
 	in.Fleets, f.LowestReady = nil, min(f.LowestReady, in.Target())
 
-	for round := 0; round < 2*exactRounds; round++ {
+	for round := range 2 * exactRounds {
 		if round == exactRounds {
 			in.Surge = math.MaxInt32
 		}

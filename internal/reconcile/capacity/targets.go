@@ -175,7 +175,7 @@ func (b *budget) heldPlace(t Type, surge float64, types []Type, exceptFleet stri
 	return weight
 }
 
-// unstick asks for one more instance when heavy ones have used up the surge and yet none can be spared.
+// unstick asks for one more instance when an overshoot has used up the surge and yet none can be spared.
 func (b *budget) unstick(types []Type) {
 	moving := b.sum(func(u *Unit, fate Fate) bool { return leaving(u, fate) || fate == Stay && u.Dependable() == 0 })
 	replaceable := b.sum(waiting, func(u *Unit, _ Fate) bool { return !u.Protected && slices.Contains(types, u.Type) })
@@ -183,9 +183,9 @@ func (b *budget) unstick(types []Type) {
 	for _, u := range b.Units {
 		heaviest = max(heaviest, u.Weight)
 	}
-	weighted, waits := slices.ContainsFunc(b.Units, func(u Unit) bool { return u.Weight != 1 }), b.sum(waiting)
+	waits := b.sum(waiting)
 	underWay := func(t Type) bool { return moving[t] > 0 || !Covers(b.kept[t], b.ask[t]) || b.old[t] > waits[t] }
-	if !weighted || replaceable.Total() == 0 || slices.ContainsFunc(types, underWay) {
+	if replaceable.Total() == 0 || slices.ContainsFunc(types, underWay) {
 		return
 	}
 	stuck := func(t Type) bool {

@@ -100,9 +100,7 @@ func updateTarget(d *record.Draft) {
 	if d.Deleting() {
 		target.Value, target.Source = &statepb.Targets{}, record.FromSpec
 	}
-	if !proto.Equal(was, target.Value) {
-		target.Lowered = record.Lowers(was, target.Value)
-	}
+	target.Lowered = target.Lowered || record.Lowers(was, target.Value)
 }
 
 // Keeps reports whether a group is part of the goal.

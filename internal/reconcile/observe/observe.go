@@ -84,6 +84,11 @@ func allowForRestore(d *record.Draft) {
 	for _, g := range d.Groups {
 		g.Config, g.Change, g.Resend, g.Unanswered, g.TrimTime, g.TrimDue = g.Sent(), nil, nil, nil, nil, false
 	}
+	for _, m := range d.Members {
+		if m.Registration == record.Registered || m.Registration == record.TargetsServing {
+			m.Edit().Registration = record.Unregistered // it may have been deregistered since
+		}
+	}
 }
 
 // noteReturn notices that spotd has been away while instances waited for it.
