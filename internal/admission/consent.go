@@ -47,8 +47,8 @@ func (b *batch) storeConsent() error {
 			waiting = append(waiting, e.name)
 		}
 	}
-	// Instances that wait for consent hold up no other change, and a flag that was meant for one does not reach them.
-	if len(needing) == 0 && b.consent.unnamed {
+	// Instances that wait for consent hold up no other change, and a flag that may be meant for another request does not reach them.
+	if len(needing) == 0 && b.consent.unnamed && len(b.edits) == 1 {
 		needing = waiting
 	}
 	if err := b.consent.check("this change to", needing...); err != nil {
@@ -58,9 +58,9 @@ func (b *batch) storeConsent() error {
 		if e.stored == nil || e.forecast.Impact == nil {
 			continue
 		}
-		consent := e.forecast.EarlierConsent
+		consent := e.forecast.ConsentWithoutFlag
 		if slices.Contains(needing, e.name) || slices.Contains(b.consent.named, e.name) {
-			consent = e.forecast.Consent
+			consent = e.forecast.ConsentWithFlag
 		} else {
 			e.plan.Impact.DiscardedInstances = nil
 		}

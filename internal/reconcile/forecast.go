@@ -50,7 +50,7 @@ func lookAhead(env Env, r *record.Record, consented func(id string) bool, trims 
 			continue
 		}
 		if consented(u.ID) {
-			u.Stage = max(u.Stage, capacity.Draining)
+			u.Stage = max(u.Stage, capacity.Draining) // so that it may be trimmed, and goes before those that have no consent
 		}
 		u.Protected = !consented(u.ID) && !trims && u.Version == capacity.Current && u.Stage != capacity.Spent
 	}

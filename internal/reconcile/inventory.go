@@ -109,9 +109,11 @@ func unitOf(d *record.Draft, g goal.Goal, m *record.Member) capacity.Unit {
 	}
 	// An instance that a scale-in has finished with is not being replaced, whatever has become of its group since.
 	scaledIn := u.Stage >= capacity.Spent && (i.RetireReason == spotdv1.RetireReason_RETIRE_REASON_SCALE_IN || i.RetireReason == spotdv1.RetireReason_RETIRE_REASON_FALLBACK_OVER)
+	// Once its group is cancelled, nobody waits for one that was retired, or whose like die at boot, to become ready.
+	givenUp := !m.Group.Open() && (m.Group.Failing || !m.Group.IsFleet() && m.Retirement != record.NotRetired)
 	switch {
 	case scaledIn || g.Unwanted(m) == 0:
-	case d.Progress.Rollout.Failures[i.Revision] != nil || g.Abandons(m.Group, m) || m.Group.Failing && !m.Group.Open():
+	case d.Progress.Rollout.Failures[i.Revision] != nil || g.Abandons(m.Group, m) || givenUp:
 		u.Version = capacity.Failed
 	default:
 		u.Version = capacity.Outdated

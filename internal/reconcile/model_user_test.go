@@ -69,7 +69,7 @@ func (h *history) create() {
 	}
 	switch h.random.IntN(4) {
 	case 0:
-		s.InterruptionBehavior = stop
+		s.InterruptionBehavior, s.OnDrift = stop, oneOf(h, 0, spotdv1.DriftPolicy_DRIFT_POLICY_REPORT)
 	case 1:
 		s.Fallback = &spotdv1.Fallback{After: durationpb.New(20 * time.Second), MaxCapacity: new(1 + h.random.Int32N(8))}
 	}
@@ -164,9 +164,9 @@ func (h *history) change(s *spotdv1.Spec, isScale, discardDisks bool) {
 		after = &record.Record{Desired: next.Desired, Progress: before.Progress, Members: before.Members}
 	}
 	forecast := reconcile.Preview(h.env(), before, after, nil)
-	consent := forecast.EarlierConsent
+	consent := forecast.ConsentWithoutFlag
 	if discardDisks {
-		consent = forecast.Consent
+		consent = forecast.ConsentWithFlag
 	} else if forecast.Impact.DiscardsDisks {
 		return
 	}

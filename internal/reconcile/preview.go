@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"maps"
 	"slices"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
@@ -46,9 +47,8 @@ func Refresh(env Env, r *record.Record, reads []*cloud.Observation) Refreshed {
 type Forecast struct {
 	Impact   *spotdv1.Impact
 	Warnings []*spotdv1.Condition
-	// Consent is to be stored with the change if its author agrees to lose the
-	// disks that Impact names, and EarlierConsent if not.
-	Consent, EarlierConsent *statepb.DiskConsent
+	// One of these is to be stored with the change, by whether its author has passed --discard-disks.
+	ConsentWithFlag, ConsentWithoutFlag *statepb.DiskConsent
 }
 
 // Preview says what the change from one record to another does, beyond what is
@@ -76,8 +76,14 @@ func Preview(env Env, before, after *record.Record, prices map[cloud.PoolKey]flo
 		c.endedAnyway = c.before.ends()
 	}
 
-	f := Forecast{Impact: &spotdv1.Impact{}}
-	c.addDisks(&f)
+	loss := c.diskLoss()
+	f := Forecast{
+		Impact:          &spotdv1.Impact{DiscardsDisks: loss.needed, DiscardedInstances: loss.unagreed},
+		ConsentWithFlag: c.consentWithFlag(loss), ConsentWithoutFlag: c.consentWithoutFlag(loss),
+	}
+	if !loss.needed { // without the flag, these stay
+		maps.DeleteFunc(c.ends, func(id string, _ bool) bool { return slices.Contains(loss.unagreed, id) })
+	}
 	c.addInstances(f.Impact, prices)
 	c.addGroups(f.Impact)
 	if warning := priceCapWarning(c.after, prices); warning != nil {
@@ -98,42 +104,6 @@ type change struct {
 // lowers reports whether the change lowers the target of any type.
 func (c change) lowers() bool {
 	return c.before != nil && record.Lowers(c.before.Goal.Target, c.after.Goal.Target)
-}
-
-// addDisks finds the lasting disks that are lost, and takes those that stay for want of consent out of c.ends.
-func (c change) addDisks(f *Forecast) {
-	d, impact := c.after.Draft, f.Impact
-	var carried []string
-	for _, u := range c.after.Input.Units {
-		m := d.Member(u.ID)
-		switch {
-		case !c.ends[u.ID], m == nil && !c.after.unseen[u.ID], m != nil && !m.Group.KeepsDisks():
-			continue
-		case c.consented[u.ID] && c.endedAnyway[u.ID]:
-			carried = append(carried, u.ID)
-			continue
-		case m != nil: // A launch that no read has shown cannot be named, so it will wait for a consent of its own.
-			impact.DiscardedInstances = append(impact.DiscardedInstances, u.ID)
-		}
-		// A scale that lowers nothing may end a surplus, but need not.
-		impact.DiscardsDisks = impact.DiscardsDisks || !c.endedAnyway[u.ID] && (u.Version != capacity.Current || c.lowers())
-	}
-	if !impact.DiscardsDisks {
-		for _, id := range impact.DiscardedInstances {
-			delete(c.ends, id)
-		}
-	}
-
-	earlier := d.Desired.DiskConsent
-	f.Consent, f.EarlierConsent = earlier, earlier
-	if earlier != nil && !c.none {
-		f.EarlierConsent = &statepb.DiskConsent{Instances: carried, Revision: d.Active.Revision, TrialRevision: earlier.TrialRevision}
-		f.Consent = f.EarlierConsent
-	}
-	if impact.DiscardsDisks || len(impact.DiscardedInstances) > 0 {
-		ids := slices.Sorted(slices.Values(slices.Concat(carried, impact.DiscardedInstances)))
-		f.Consent = &statepb.DiskConsent{Instances: ids, Revision: d.Active.Revision, TrialRevision: d.Latest().Number}
-	}
 }
 
 // addInstances counts the instances that end and the capacity that is launched, and prices the result.

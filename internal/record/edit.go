@@ -184,20 +184,6 @@ func Delete(r *Record, how statepb.Deletion, discardDisks bool, now time.Time) *
 	return next
 }
 
-// WithConsent returns after, which an edit made of before, with a consent for
-// disks. A new consent is a change even where the edit was none.
-func WithConsent(before, after *Record, consent *statepb.DiskConsent, now time.Time) *Record {
-	if proto.Equal(after.Desired.DiskConsent, consent) {
-		return after
-	}
-	if after == before {
-		after = nextGeneration(before, now)
-	}
-	desired := spec.ShallowCopy(after.Desired)
-	desired.DiskConsent = consent
-	return &Record{Desired: desired, Progress: after.Progress, Members: after.Members}
-}
-
 // nextGeneration copies the top levels of what users have asked, and shares the large parts.
 func nextGeneration(r *Record, now time.Time) *Record {
 	desired, request := spec.ShallowCopy(r.Desired), spec.ShallowCopy(r.Desired.Request)

@@ -67,7 +67,8 @@ func (d *Draft) Retry(operation statepb.Operation, subject string) *statepb.Retr
 	return Find(d.Progress.Retries, func(r *statepb.Retry) bool { return r.Operation == operation && r.Subject == subject })
 }
 
-// FailedCalls returns why those of some sorts of call fail that the goal still needs. With no sorts, it covers all.
+// FailedCalls returns the last failure of each of some operations, or of all if none
+// is given. It leaves out calls that the goal no longer needs.
 func (d *Draft) FailedCalls(operations ...statepb.Operation) (failures []*statepb.Failure) {
 	for _, r := range d.Progress.Retries {
 		if r.Attempts > 0 && !r.Idle && (len(operations) == 0 || slices.Contains(operations, r.Operation)) {

@@ -109,12 +109,9 @@ func (g *Group) Emit(kind spotdv1.EventType, what string) {
 	g.draft.Emit(kind, "%s %s", g.ID(), what).Subject = &spotdv1.Event_Group{Group: proto.CloneOf(g.Public)}
 }
 
-// SeeOpen notes a read that shows it still launching.
+// SeeOpen notes a read that shows it still launching. It must not have been seen to end.
 func (g *Group) SeeOpen() {
-	switch {
-	case g.SeenEnded():
-		return // the read is stale
-	case g.Ended(): // it was only missing
+	if g.Ended() { // it was only missing
 		g.EndReason, g.EndTime, g.EndGeneration, g.Confirmation = 0, nil, 0, nil
 	}
 	switch g.Phase {

@@ -77,7 +77,7 @@ func (l Leaving) Advise() {
 	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_AT_RISK, "is at risk of interruption")
 	if m.Superseded() {
 		l.drain("is draining on EC2's rebalance advice")
-	} else if m.NeedsDrain() && l.replaceable() && !d.Halted() {
+	} else if m.NeedsDrain() && l.replaceable() && !d.Halted() && !d.BreakerOpen() {
 		l.Retire(spotdv1.RetireReason_RETIRE_REASON_AT_RISK)
 	}
 }

@@ -1,7 +1,6 @@
 package record
 
 import (
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -157,31 +156,6 @@ func (m *Member) WantedSourceDestCheck() *bool {
 		return allowed.List[0].SourceDestCheck
 	}
 	return m.SourceDestCheck // its pool is gone, and it soon will be
-}
-
-// Protected reports whether its disks were meant to last, and no user has agreed to lose them.
-func (m *Member) Protected() bool {
-	if !m.Group.KeepsDisks() {
-		return false
-	}
-	d := m.draft
-	consent := d.Desired.DiskConsent
-	switch {
-	case consent == nil:
-		return true
-	case consent.All:
-		return false
-	case m.Instance.Revision == consent.TrialRevision && d.Progress.Rollout.Failures[consent.TrialRevision] != nil && !m.WasReady:
-		return false
-	case consent.Revision != d.Active.Revision:
-		return true
-	case consent.EarlierRevisions && m.Instance.Revision < consent.Revision:
-		return false
-	case m.Group.Failing && !m.WasReady && !m.Group.IsFleet() && !m.Current():
-		return false // its request would launch one after another, faster than a user could name them
-	}
-	_, named := slices.BinarySearch(consent.Instances, m.ID())
-	return !named
 }
 
 // Emit adds an event about it.

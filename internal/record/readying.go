@@ -1,9 +1,6 @@
 package record
 
 import (
-	"strings"
-	"time"
-
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -22,9 +19,6 @@ const (
 	ChecksPassed   = statepb.Checks_CHECKS_PASSED
 	ChecksImpaired = statepb.Checks_CHECKS_IMPAIRED
 )
-
-// Infancy is how long after its launch an instance's death counts against the breaker.
-const Infancy = 10 * time.Minute
 
 // Readying has the transitions by which a member shows up, becomes ready, and stops being so.
 type Readying struct{ m *Member }
@@ -69,21 +63,17 @@ func (r Readying) Promote(to statepb.Readiness) {
 	m, d := r.m, r.m.draft
 	stored, first := m.Edit(), m.Readiness == Unready
 	if stored.Readiness = to; first {
-		stored.ReadyTime = d.Stamp()
+		stored.ReadyTime, stored.WasReady = d.Stamp(), true
 		m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_READY, "is ready")
 	}
 	if to != Ready {
 		return
 	}
-	stored.WasReady, m.Group.Failing = true, false
+	m.Group.Failing = false
 	if m.Instance.Revision == d.Active.Revision {
 		d.Progress.Rollout.Refusal = nil
 	}
-	if b := d.Progress.Breaker; b != nil && d.Passed(b.OpenUntil, 0) {
-		if b.Score, b.Failure = b.Score-1, nil; b.Score <= 0 {
-			d.Progress.Breaker = nil
-		}
-	}
+	creditBreaker(d)
 }
 
 // Demote takes its readiness away, since its status checks fail.
@@ -97,28 +87,4 @@ func (r Readying) Demote() {
 func (r Readying) Reset() {
 	stored := r.m.Edit()
 	stored.StartTime, stored.Readiness, stored.ReadyTime, stored.Checks, stored.Commands = r.m.draft.Stamp(), Unready, nil, 0, nil
-}
-
-// Die notes that it stopped or ended by a fault of its own. Soon after its launch, that counts against the breaker.
-func (r Readying) Die() {
-	m, d := r.m, r.m.draft
-	if m.Inherited() || d.Passed(m.Instance.LaunchTime, Infancy) {
-		return
-	}
-	if m.Group.Failing = true; !m.Current() {
-		return
-	}
-	if d.Progress.Breaker == nil {
-		d.Progress.Breaker = &statepb.Breaker{Generation: d.Request.Generation}
-	}
-	b := d.Progress.Breaker
-	if !d.Passed(b.OpenUntil, 0) {
-		return // it was launched before the breaker opened
-	}
-	b.Score, b.DeathTime = b.Score+1, d.Stamp()
-	if m.Readiness == Ready {
-		b.Score++ // takes back the credit that it had for getting ready
-	}
-	code, _, _ := strings.Cut(m.Instance.StateReason, ":")
-	b.Failure = Continue(b.Failure, &statepb.Failure{Code: code, Message: m.Instance.StateReason, Since: d.Stamp()})
 }

@@ -18,7 +18,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -48,16 +47,6 @@ func (r *Record) Revision(number int64) *statepb.Revision {
 
 // Deleting reports whether the request is being deleted or released.
 func (r *Record) Deleting() bool { return r.Desired.Deletion != statepb.Deletion_DELETION_UNSPECIFIED }
-
-// KeepsDisks reports whether the request's spec, or one of its groups, has disks that are meant to last.
-func (r *Record) KeepsDisks() bool {
-	return spec.KeepsDisks(r.Desired.Request.Spec) || slices.ContainsFunc(r.Progress.Groups, func(g *statepb.Group) bool { return spec.KeepsDisks(g.Shape) })
-}
-
-// MayLoseDisks is wider than KeepsDisks, since a launch for an earlier revision may be under way.
-func (r *Record) MayLoseDisks() bool {
-	return r.KeepsDisks() || slices.ContainsFunc(r.Desired.Revisions, func(v *statepb.Revision) bool { return spec.KeepsDisks(v.Spec) })
-}
 
 // Member returns nil for an instance that is not the request's.
 func (r *Record) Member(id string) *statepb.Member {

@@ -38,6 +38,7 @@ var dropped = map[string]string{
 	"Progress.unreachable":                "the next read finds it again",
 	"Progress.checks_unreadable":          "the next read finds it again",
 	"OutsideTarget.generation":            "Target.sent_generation tells whether a user has overruled it",
+	"Unsure.on_demand":                    "it was only set with total, and both targets are now sent again together",
 	"Setback.generation":                  "a retry now follows spec_generation, which starts at 0",
 }
 

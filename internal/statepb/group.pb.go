@@ -562,7 +562,7 @@ func (x *Change) GetHolding() bool {
 // something other than the group's config.
 type Resend struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Total bool                   `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	Total bool                   `protobuf:"varint,4,opt,name=total,proto3" json:"total,omitempty"`
 	Pools bool                   `protobuf:"varint,2,opt,name=pools,proto3" json:"pools,omitempty"`
 	// The highest targets that EC2 may have.
 	Highest       *Targets `protobuf:"bytes,3,opt,name=highest,proto3" json:"highest,omitempty"`
@@ -724,11 +724,11 @@ const file_group_proto_rawDesc = "" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
 	"\bcreation\x18\x04 \x01(\bR\bcreation\x12\x14\n" +
 	"\x05total\x18\x05 \x01(\bR\x05total\x12\x18\n" +
-	"\aholding\x18\x06 \x01(\bR\aholding\"g\n" +
+	"\aholding\x18\x06 \x01(\bR\aholding\"m\n" +
 	"\x06Resend\x12\x14\n" +
-	"\x05total\x18\x01 \x01(\bR\x05total\x12\x14\n" +
+	"\x05total\x18\x04 \x01(\bR\x05total\x12\x14\n" +
 	"\x05pools\x18\x02 \x01(\bR\x05pools\x121\n" +
-	"\ahighest\x18\x03 \x01(\v2\x17.spotd.state.v1.TargetsR\ahighest\"9\n" +
+	"\ahighest\x18\x03 \x01(\v2\x17.spotd.state.v1.TargetsR\ahighestJ\x04\b\x01\x10\x02\"9\n" +
 	"\aTagging\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x03R\x05epoch\x12\x18\n" +
 	"\alacking\x18\x02 \x01(\bR\alacking*\xd6\x01\n" +

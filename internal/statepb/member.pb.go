@@ -437,7 +437,7 @@ type Member struct {
 	// When it began to earn its readiness: it joined, started again or was reinstated.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	ReadyTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=ready_time,json=readyTime,proto3" json:"ready_time,omitempty"`
-	// Whether it has ever been READINESS_READY.
+	// Whether it has ever counted as ready.
 	WasReady bool   `protobuf:"varint,31,opt,name=was_ready,json=wasReady,proto3" json:"was_ready,omitempty"`
 	Checks   Checks `protobuf:"varint,32,opt,name=checks,proto3,enum=spotd.state.v1.Checks" json:"checks,omitempty"`
 	Threat   Threat `protobuf:"varint,33,opt,name=threat,proto3,enum=spotd.state.v1.Threat" json:"threat,omitempty"`

@@ -291,3 +291,76 @@ func TestVolumesThatOutliveTheirInstancesAreTaggedAndNamed(t *testing.T) {
 		wantAllNamed(5)
 	})
 }
+
+func TestARepeatedApplyDoesNotPassItsConsentToAnotherRequest(t *testing.T) {
+	simulate(t, func(s *scenario.Scenario) {
+		first, second := twoBoxes(s, scenario.EC2Fleet)
+		first, second = scenario.Edited(first, withKey), scenario.Edited(second, withKey)
+		// The second box comes to have an instance that waits for consent.
+		s.Of("second").Pause()
+		s.Check(s.TryApply(discardingDisks(), second))
+		s.Reclaim(s.Live(s.Of("second").Groups()...)...)
+		s.Pass(2 * time.Minute)
+		waiting := s.Live(s.Of("second").Groups()...)[0].ID
+		s.Of("second").Resume()
+		s.Pass(settling)
+		s.Of("second").WantCondition(spotdv1.Reason_REASON_DISKS_AT_RISK, waiting)
+
+		for range 2 {
+			s.Check(s.TryApply(discardingDisks(), first, second))
+			s.Pass(settling)
+			expect.Equal(s.T, "whether it runs", s.Instance(waiting).Live(), true)
+		}
+		s.Check(s.TryApply(&spotdv1.ApplyRequest{DiscardDisksOf: []string{"second"}}, first, second))
+		s.Eventually("its end", func() bool { return !s.Instance(waiting).Live() })
+	})
+}
+
+func TestConsentForAScaleInDoesNotCoverARollback(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		const soon = "rollout: {deadline: 2m}"
+		s.Reach(kind.Lines(), lasting, soon)
+		s.Check(s.TryApply(discardingDisks(), s.Request(kind.Lines(), lasting, soon, capacity(0))))
+		s.AwaitPhase(spotdv1.Status_Ready)
+		failing := func(n int) *spotdv1.SpotRequest {
+			return s.Request(kind.Lines(), lasting, soon, capacity(n), scenario.Image(ec2sim.UnhealthyImage))
+		}
+		s.ApplyAll(failing(3))
+		s.Pass(settling)
+		s.WantCondition(spotdv1.Reason_REASON_DISKS_AT_RISK, "is not rolled back")
+
+		s.Check(s.TryApply(discardingDisks(), failing(2)))
+		s.Pass(settling)
+		expect.Equal(s.T, "the instances that stay", len(liveFrom(s, ec2sim.UnhealthyImage)), 2)
+
+		scenario.Must(s.API().UndoRollout(s.T.Context(), &spotdv1.UndoRolloutRequest{Name: s.Name, DiscardDisks: true}))(s.T)
+		s.AwaitPhase(spotdv1.Status_Ready)
+		s.WantRunning(2, oldImage)
+	})
+}
+
+func TestARollbackKeepsALastingInstanceThatWasCalledReady(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		const bySignal = "rollout: {ready: signal, deadline: 2m}"
+		s.Apply(kind.Lines(), lasting, bySignal)
+		s.Confirm(spotdv1.Hook_HOOK_READY, s.AwaitHook(spotdv1.Hook_HOOK_READY)...)
+		s.Pass(time.Minute)
+		s.Check(s.TryApply(discardingDisks(), s.Request(kind.Lines(), lasting, bySignal, scenario.Image(ec2sim.UnhealthyImage))))
+		canary := s.AwaitHook(spotdv1.Hook_HOOK_READY)
+		s.Confirm(spotdv1.Hook_HOOK_READY, canary...)
+		s.Pass(settling)
+		lastEvent(s, spotdv1.EventType_EVENT_TYPE_INSTANCE_READY, canary[0])
+		wantNoneEnded(s)
+		s.WantCondition(spotdv1.Reason_REASON_DISKS_AT_RISK, canary[0])
+	})
+}
+
+func TestADeleteCannotKeepLastingInstancesThatAreStillBeingCreated(t *testing.T) {
+	simulate(t, func(s *scenario.Scenario) {
+		kind := scenario.SpotInstance
+		stall(s, "RequestSpotInstances", func() { s.Apply(kind.Lines(), lasting) })
+		s.Check(s.TryApply(discardingDisks(), s.Request(kind.Lines())))
+		_, err := s.API().DeleteSpotRequest(s.T.Context(), &spotdv1.DeleteSpotRequestRequest{Name: s.Name, KeepInstances: true})
+		s.WantRefusal(err, spotdv1.ErrorReason_ERROR_REASON_WRONG_STATE, "release")
+	})
+}

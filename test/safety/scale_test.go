@@ -115,3 +115,17 @@ func TestANewPriceLimitReachesEC2WhileRolledBack(t *testing.T) {
 		wantPhase(s, spotdv1.Status_RolledBack)
 	})
 }
+
+func TestALowerTargetSkipsTheBackoffOnlyOnce(t *testing.T) {
+	simulate(t, func(s *scenario.Scenario) {
+		s.Sim.AddFault(ec2sim.Fault{Action: "CreateFleet", Code: "MaxSpotInstanceCountExceeded", Status: 400, Count: 1})
+		s.Apply(scenario.EC2Fleet.Lines(), capacity(100))
+		s.AwaitCause(spotdv1.Reason_REASON_QUOTA)
+		s.Sim.AddFault(denial("CreateFleet"))
+		s.Scale(50)
+		s.Pass(time.Minute)
+		if calls := len(s.Calls("CreateFleet")); calls < 2 || calls > 8 {
+			s.T.Fatalf("%d creates in a minute, want a few", calls)
+		}
+	})
+}

@@ -33,6 +33,8 @@ type takeover struct {
 	before    ec2sim.World
 	// calls is how many the simulator had before the daemon started.
 	calls int
+	// restored is set once it has been resumed after a restore. It then registers its targets again, and marks its fleets.
+	restored bool
 }
 
 func forEachSituation(t *testing.T, test func(*testing.T, situation, *fixture)) {
@@ -75,6 +77,7 @@ func TestWorkGoesOnFromABackup(t *testing.T) {
 			u.startOn(scenario.Must(os.ReadFile(path))(u.T), state.Options{})
 			u.Pass(time.Minute)
 			u.wantNoWrite()
+			u.restored = true
 			for _, r := range f.shown(u.T).Snapshot {
 				if !r.Paused {
 					u.Of(r.Name).Resume()
@@ -133,7 +136,7 @@ func (u *takeover) runUntilKilled(commits int32, lastCalls moment) bool {
 func (u *takeover) wantNoWrite() {
 	u.T.Helper()
 	for _, call := range u.Sim.Calls()[u.calls:] {
-		if call.IsWrite() {
+		if again := call.Action == "RegisterTargets" || call.Params["Tag.1.Key"] == "spotd:claim"; call.IsWrite() && (!u.restored || !again) {
 			u.T.Errorf("the upgrade called %s with %v", call.Action, call.Params)
 		}
 	}

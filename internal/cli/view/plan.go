@@ -54,15 +54,16 @@ func (v View) Applied(result *spotdv1.ApplyResult, consent bool) []screen.Text {
 }
 
 // discardFlag returns the flag that allows what the plans do to lasting disks.
-// The bare flag covers only one request.
+// The bare flag covers only one request, and among several only one whose change needs it.
 func discardFlag(plans []*spotdv1.Plan) screen.Text {
 	var names []screen.Text
+	var waiting bool
 	for _, p := range plans {
 		if discards(p) != "" {
-			names = append(names, screen.Plain(p.GetName()))
+			names, waiting = append(names, screen.Plain(p.GetName())), waiting || !p.GetImpact().GetDiscardsDisks()
 		}
 	}
-	return "--discard-disks" + when(len(names) > 1, "="+screen.Join(",", names...))
+	return "--discard-disks" + when(len(names) > 1 || waiting && len(plans) > 1, "="+screen.Join(",", names...))
 }
 
 // discards names the instances that end although their disks were meant to last.

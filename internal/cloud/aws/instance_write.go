@@ -16,15 +16,22 @@ const writeBatch = 500
 
 func (r *Region) Terminate(ctx context.Context, ids []string, permit cloud.Permit) error {
 	return withPermit(ctx, permit, func(ctx context.Context) error {
-		return inChunksOfKnown(ids, cloud.MaxTerminations, func(ids []string) error {
-			_, err := r.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids})
-			// A protected instance saves only those in its own zone.
-			if err != nil && len(ids) > 1 && asError(err).Code == "OperationNotPermitted" {
-				return ambiguous(err)
-			}
-			return err
-		})
+		return inChunksOfKnown(ids, cloud.MaxTerminations, func(ids []string) error { return r.terminate(ctx, ids) })
 	})
+}
+
+// terminate works round instances with EC2's termination protection. One of
+// those makes EC2 spare the others in its zone, though not those elsewhere.
+func (r *Region) terminate(ctx context.Context, ids []string) error {
+	_, err := r.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: ids})
+	if err == nil || len(ids) == 1 || asError(err).Code != "OperationNotPermitted" {
+		return err
+	}
+	half := len(ids) / 2
+	if err = worse(r.terminate(ctx, ids[:half]), r.terminate(ctx, ids[half:])); err != nil {
+		return ambiguous(err)
+	}
+	return nil
 }
 
 func (r *Region) SetSourceDestCheck(ctx context.Context, id string, on bool) error {

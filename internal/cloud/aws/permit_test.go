@@ -79,8 +79,9 @@ func TestAPartThatSucceededMakesAFailureAmbiguous(t *testing.T) {
 		expect.Equal(t, "one kind of two", cloudtest.Failure(t, r.Cancel(t.Context(), groups, permitFor(1)), cloud.Withheld).Ambiguous, true)
 
 		ids := r.Live()
-		r.Sim.AddFault(ec2sim.Fault{Code: "OperationNotPermitted", Status: 400, Count: 1})
+		r.Sim.AddFault(ec2sim.Fault{Code: "OperationNotPermitted", Status: 400, Count: 2})
 		expect.Equal(t, "a protected instance among others", asError(r.Terminate(t.Context(), ids[:2], cloud.Permit{})).Ambiguous, true)
+		expect.Equal(t, "which of the two still run", []bool{slices.Contains(r.Live(), ids[0]), slices.Contains(r.Live(), ids[1])}, []bool{true, false})
 
 		r.Sim.AddFault(ec2sim.Fault{Code: "UnauthorizedOperation", Status: 403, Count: 1})
 		expect.Equal(t, "one call of two", cloudtest.Failure(t, r.Terminate(t.Context(), ids, cloud.Permit{}), cloud.Permission).Ambiguous, true)

@@ -32,6 +32,7 @@ func Complete(in Input) Forecast {
 		places[i], heaviest, f.LowestReady = i, max(heaviest, u.Weight), f.LowestReady+u.Dependable()
 	}
 	in.Fleets, f.LowestReady = nil, min(f.LowestReady, in.Target())
+	lowest := floor(in)
 
 	for round := range 2 * exactRounds {
 		if round == exactRounds {
@@ -57,7 +58,7 @@ func Complete(in Input) Forecast {
 			units, next = append(units, u), append(next, places[i])
 		}
 		if dips && !Covers(stillReady, in.Target()) {
-			f.LowestReady = min(f.LowestReady, plan.Floor)
+			f.LowestReady = min(f.LowestReady, lowest)
 		}
 		if round > 0 && round < exactRounds {
 			f.Batch = max(f.Batch, replaced)

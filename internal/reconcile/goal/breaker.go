@@ -25,13 +25,11 @@ func updateBreaker(d *record.Draft) {
 	case b.Generation < d.Desired.LaunchGeneration || d.Passed(b.DeathTime, breakerMemory):
 		d.Progress.Breaker = nil
 	// A few bad hosts among thousands of launches are no loop.
-	case b.Failure != nil && b.Score >= minTripScore && !d.Active.OneTime() && !breakerOpen(d) && b.Score >= survivors(d):
+	case b.Failure != nil && b.Score >= minTripScore && !d.Active.OneTime() && !d.BreakerOpen() && b.Score >= survivors(d):
 		b.Trips++
 		b.Score, b.OpenUntil = minTripScore-1, timestamppb.New(d.Now.Add(breakerBackoff.After(b.Trips)))
 	}
 }
-
-func breakerOpen(d *record.Draft) bool { return !d.Passed(d.Progress.Breaker.GetOpenUntil(), 0) }
 
 // survivors counts the young instances of the active revision that have not died.
 func survivors(d *record.Draft) (count int32) {

@@ -60,5 +60,5 @@ func (g Goal) Abandons(request *record.Group, instance *record.Member) bool {
 	if request.IsFleet() || !request.Open() || g.d.Active.OneTime() || instance != nil && (instance.Readiness != record.Unready || request.KeepsDisks()) {
 		return false
 	}
-	return request.Failing && breakerOpen(g.d) || instance == nil && isHeld(request) && !g.Preferred.Contains(request.Config.Overrides[0].Pool)
+	return request.Failing && g.d.BreakerOpen() || instance == nil && isHeld(request) && !g.Preferred.Contains(request.Config.Overrides[0].Pool)
 }

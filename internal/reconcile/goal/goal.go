@@ -62,7 +62,7 @@ func of(d *record.Draft) Goal {
 		Surge:        spec.Surge(d.Active.Spec, record.Total(target)),
 		Canary:       d.OnTrial() && !slices.ContainsFunc(d.Members, func(m *record.Member) bool { return proves(m) && ofActiveRevision(d, m) }),
 		FixedAddress: spec.HasFixedAddress(d.Active.Spec),
-		Frozen:       d.Deleting() || d.Expired() || breakerOpen(d),
+		Frozen:       d.Deleting() || d.Expired() || d.BreakerOpen(),
 		Preferred:    preferredPools(d),
 		d:            d,
 	}

@@ -42,7 +42,8 @@ func updateRollout(d *record.Draft) {
 		}
 		d.Emit(spotdv1.EventType_EVENT_TYPE_ROLLOUT_STARTED, "rolling out revision %d", revision)
 	}
-	if cause := trialFailure(d); cause != nil && mayRollBack(d) {
+	canSee := d.HasRead() && d.Progress.ChecksFailure == nil
+	if cause := failureOfTrial(d); cause != nil && canSee && mayRollBack(d) {
 		d.RollBack(&spotdv1.Condition{
 			Reason:   spotdv1.Reason_REASON_ROLLED_BACK,
 			Code:     cause.Code,
@@ -55,18 +56,19 @@ func updateRollout(d *record.Draft) {
 	}
 }
 
+// RollbackWithheld reports whether the revision on trial has failed, and stays only for want of consent.
+func RollbackWithheld(d *record.Draft) bool {
+	return d.OnTrial() && !mayRollBack(d) && failureOfTrial(d) != nil
+}
+
 // mayRollBack reports whether the user has agreed to what a rollback would do to disks that were meant to last.
 func mayRollBack(d *record.Draft) bool {
 	return !d.Active.KeepsDisks() || d.Desired.DiskConsent.GetTrialRevision() == d.Active.Revision ||
 		!slices.ContainsFunc(d.Members, func(m *record.Member) bool { return !m.Gone() && ofActiveRevision(d, m) })
 }
 
-// trialFailure returns why the revision on trial has failed, or nil. A shortage
-// or a quota only holds it, and so does being unable to see.
-func trialFailure(d *record.Draft) *spotdv1.Condition {
-	if !d.HasRead() || d.Progress.ChecksFailure != nil {
-		return nil
-	}
+// failureOfTrial returns why the revision on trial has failed, or nil. A shortage or a quota only holds it.
+func failureOfTrial(d *record.Draft) *spotdv1.Condition {
 	if b := d.Progress.Breaker; b.GetTrips() > 0 && b.Failure != nil {
 		return record.Refusal(b.Failure)
 	}

@@ -56,7 +56,7 @@ func applyOutcomes(d *record.Draft, outcomes []cloud.Outcome) {
 		case o.Err.Class != cloud.Withheld:
 			failed[key] = true
 			r := noteFailure(d, key, o.Err, backoffFor(o.Err.Class))
-			if o.Err.Class == cloud.Refused || o.Err.Class == cloud.Quota {
+			if r.RefusedTarget = 0; o.Err.Class == cloud.Refused || o.Err.Class == cloud.Quota {
 				r.RefusedTarget = cloud.TargetOf(o.Action)
 			}
 		}

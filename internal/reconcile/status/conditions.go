@@ -29,7 +29,7 @@ func conditions(v View, s *spotdv1.Status, settled bool) (list []*spotdv1.Condit
 	d := v.Draft
 	add(true, paused(d), secondDaemon(d), unreachable(d))
 	first := len(list) // these explain why nothing else is known to move
-	add(true, lacksConsent(v))
+	add(true, lacksConsent(v), rollbackWithheld(d))
 	if !d.Deleting() {
 		add(true, d.Active.RolledBack, cancelled(d, v.Goal))
 		add(!settled || d.Expired(), validity(d, s))
@@ -159,7 +159,7 @@ func lacksConsent(v View) *spotdv1.Condition {
 	if len(kept) == 0 {
 		return nil
 	}
-	fix := "save what you need of their disks, and apply the request again with --discard-disks"
+	fix := "save what you need of their disks, and apply the request again with --discard-disks=" + d.Name()
 	if d.Deleting() {
 		fix = fmt.Sprintf("save what you need of their disks, and run \"spotcli delete %s --discard-disks\"", d.Name())
 	}
@@ -167,6 +167,17 @@ func lacksConsent(v View) *spotdv1.Condition {
 		Reason:  spotdv1.Reason_REASON_DISKS_AT_RISK,
 		Message: "spotd keeps " + record.Several(kept[0].ID(), len(kept)) + ", which the request no longer wants, because nobody has agreed to lose disks that were meant to last",
 		Fix:     fix,
+	}
+}
+
+func rollbackWithheld(d *record.Draft) *spotdv1.Condition {
+	if !goal.RollbackWithheld(d) {
+		return nil
+	}
+	return &spotdv1.Condition{
+		Reason:  spotdv1.Reason_REASON_DISKS_AT_RISK,
+		Message: fmt.Sprintf("revision %d has failed, and is not rolled back, because nobody has agreed to lose its disks", d.Active.Revision),
+		Fix:     fmt.Sprintf("mend its instances, or run \"spotcli rollout undo %s --discard-disks\"", d.Name()),
 	}
 }
 

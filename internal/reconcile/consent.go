@@ -1,0 +1,79 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// A diskLoss is what a change would do to disks that were meant to last, if its author agreed to all of it.
+type diskLoss struct {
+	// agreed has the instances that an earlier change is ending, with consent.
+	agreed []string
+	// unagreed has the rest of those that would end.
+	unagreed []string
+	// unseen is set if launches that EC2 has yet to show would end too.
+	unseen bool
+	// needed is set if the change cannot be carried out without a new consent. If
+	// it is not, the unagreed instances were unwanted already, and can go on waiting.
+	needed bool
+}
+
+func (c change) diskLoss() (loss diskLoss) {
+	for _, u := range c.after.Input.Units {
+		m := c.after.Draft.Member(u.ID)
+		lasting := c.after.unseen[u.ID]
+		if m != nil {
+			lasting = m.Group.KeepsDisks()
+		}
+		switch {
+		case !lasting || !c.ends[u.ID]:
+			continue
+		case c.consented[u.ID] && c.endedAnyway[u.ID]:
+			loss.agreed = append(loss.agreed, u.ID)
+			continue
+		case m == nil:
+			loss.unseen = true
+		default:
+			loss.unagreed = append(loss.unagreed, u.ID)
+		}
+		// A scale that lowers nothing may end a surplus, but need not.
+		loss.needed = loss.needed || !c.endedAnyway[u.ID] && (u.Version != capacity.Current || c.lowers())
+	}
+	return loss
+}
+
+// consentWithoutFlag narrows the stored consent to what still ends, so that it lapses for an instance that is wanted again.
+func (c change) consentWithoutFlag(loss diskLoss) *statepb.DiskConsent {
+	d := c.after.Draft
+	stored := d.Desired.DiskConsent
+	if stored == nil || c.none {
+		return stored
+	}
+	consent := &statepb.DiskConsent{Instances: loss.agreed, Revision: d.Active.Revision, TrialRevision: stored.TrialRevision}
+	if loss.unseen {
+		consent.UnseenTime = stored.UnseenTime
+	}
+	return consent
+}
+
+// consentWithFlag covers all that the plan shows. Only the change that makes a revision can agree to its rollback.
+func (c change) consentWithFlag(loss diskLoss) *statepb.DiskConsent {
+	if !loss.needed && len(loss.unagreed) == 0 {
+		return c.consentWithoutFlag(loss)
+	}
+	d := c.after.Draft
+	consent := &statepb.DiskConsent{
+		Instances:     slices.Sorted(slices.Values(slices.Concat(loss.agreed, loss.unagreed))),
+		Revision:      d.Active.Revision,
+		TrialRevision: d.Desired.DiskConsent.GetTrialRevision(),
+	}
+	if c.before == nil || c.before.Draft.Latest().Number != d.Latest().Number {
+		consent.TrialRevision = d.Latest().Number
+	}
+	if loss.unseen {
+		consent.UnseenTime = d.Stamp()
+	}
+	return consent
+}
