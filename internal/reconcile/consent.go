@@ -11,10 +11,9 @@ import (
 type diskLoss struct {
 	// agreed has the instances that an earlier change is ending, with consent.
 	agreed []string
-	// unagreed has the rest of those that would end.
+	// unagreed has the rest of those that would end. A launch that no read has
+	// shown cannot be named, so it will wait for a consent of its own.
 	unagreed []string
-	// unseen is set if launches that EC2 has yet to show would end too.
-	unseen bool
 	// needed is set if the change cannot be carried out without a new consent. If
 	// it is not, the unagreed instances were unwanted already, and can go on waiting.
 	needed bool
@@ -33,9 +32,7 @@ func (c change) diskLoss() (loss diskLoss) {
 		case c.consented[u.ID] && c.endedAnyway[u.ID]:
 			loss.agreed = append(loss.agreed, u.ID)
 			continue
-		case m == nil:
-			loss.unseen = true
-		default:
+		case m != nil:
 			loss.unagreed = append(loss.unagreed, u.ID)
 		}
 		// A scale that lowers nothing may end a surplus, but need not.
@@ -51,11 +48,7 @@ func (c change) consentWithoutFlag(loss diskLoss) *statepb.DiskConsent {
 	if stored == nil || c.none {
 		return stored
 	}
-	consent := &statepb.DiskConsent{Instances: loss.agreed, Revision: d.Active.Revision, TrialRevision: stored.TrialRevision}
-	if loss.unseen {
-		consent.UnseenTime = stored.UnseenTime
-	}
-	return consent
+	return &statepb.DiskConsent{Instances: loss.agreed, Revision: d.Active.Revision, TrialRevision: stored.TrialRevision}
 }
 
 // consentWithFlag covers all that the plan shows. Only the change that makes a revision can agree to its rollback.
@@ -71,9 +64,6 @@ func (c change) consentWithFlag(loss diskLoss) *statepb.DiskConsent {
 	}
 	if c.before == nil || c.before.Draft.Latest().Number != d.Latest().Number {
 		consent.TrialRevision = d.Latest().Number
-	}
-	if loss.unseen {
-		consent.UnseenTime = d.Stamp()
 	}
 	return consent
 }

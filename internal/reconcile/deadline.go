@@ -34,7 +34,7 @@ func nextDeadline(d *record.Draft) (next time.Time) {
 	}
 	for _, refusal := range goal.Refusals(d) {
 		at(refusal.Since, status.Grace)
-		at(record.Latest(refusal.Since, d.Desired.ResumeTime), d.Deadline())
+		at(record.LastOf(refusal.Since, d.Desired.ResumeTime), d.Deadline())
 	}
 	for _, g := range d.Groups {
 		at(g.Change.GetTime(), status.Grace)
@@ -46,7 +46,7 @@ func nextDeadline(d *record.Draft) (next time.Time) {
 			at(m.Instance.DrainDeadline, 0)
 			at(m.TargetsDeadline, 0)
 		case m.Readiness != record.Ready:
-			at(record.Latest(m.StartTime, d.Desired.ResumeTime), d.Deadline())
+			at(record.LastOf(m.StartTime, d.Desired.ResumeTime), d.Deadline())
 		case p.Fallback != nil:
 			at(m.ReadyTime, after)
 		}

@@ -58,8 +58,8 @@ func fleetOf(d *record.Draft, g goal.Goal, group *record.Group) capacity.Fleet {
 	switch {
 	case group == g.Main:
 		f.Role = capacity.Main
-	case group == g.Cover:
-		f.Role = capacity.Cover
+	case group == g.FallbackFleet:
+		f.Role = capacity.MainFallback
 	case group.Failing:
 		f.Role = capacity.Failing
 	case group.Open() && group.Revision <= d.Progress.Rollout.Good && !group.KeepsDisks(): // nobody could consent to a new instance's disks

@@ -12,7 +12,10 @@ import (
 )
 
 // A judge holds a history to the manual's promises. It takes its bounds from the
-// user's specs, and from what EC2 has shown spotd, never from spotd's own code.
+// user's specs and from what EC2 has shown spotd, never from spotd's own code.
+// From a plan it takes only what a user would: the counts, and the instances
+// that it names. The counts bind until something happens that no plan could
+// foresee, such as drift, a rollback, or a loss among weights or lasting disks.
 type judge struct {
 	*history
 	launches int
@@ -28,9 +31,8 @@ type judge struct {
 	planned float64
 	ended   int
 
-	// consentToAll is set by a delete. consentTime is when the user last agreed to lose disks.
+	// consentToAll is set by a delete.
 	consentToAll bool
-	consentTime  time.Time
 	// tried has the images that the user has agreed to roll out, and so to roll back.
 	tried []string
 }
@@ -103,15 +105,15 @@ func (j *judge) accepted(impact *spotdv1.Impact, discardDisks bool) {
 	if j.planned += float64(impact.RemovedInstances + impact.ReplacedInstances); impact.Uncertain {
 		j.planned = math.Inf(1)
 	}
+	if impact.DiscardsDisks { // the launches that it could not name stay
+		j.extra += j.heaviest * max(0, float64(impact.RemovedInstances+impact.ReplacedInstances)-float64(len(impact.DiscardedInstances)))
+	}
 	if discardDisks && !impact.DiscardsDisks { // a surplus, which ends only with this consent
 		j.planned += float64(len(impact.DiscardedInstances))
 	}
 	if discardDisks {
 		j.ec2.each(impact.DiscardedInstances, func(i *modelInstance) { i.history.consented = true })
-		for _, i := range j.ec2.instances {
-			i.history.consented = i.history.consented || j.record.Member(i.ID) == nil && impact.DiscardsDisks
-		}
-		j.consentTime, j.tried = j.ec2.now, append(j.tried, j.spec.Launch.GetImage())
+		j.tried = append(j.tried, j.spec.Launch.GetImage())
 	}
 }
 
@@ -126,8 +128,6 @@ func (j *judge) launched(i *modelInstance) {
 	j.notef("EC2 launches %s: %s of weight %v in %s", i.ID, i.Image, i.weight, i.Group)
 	was := i.history
 	i.history = instanceHistory{shown: was.shown, everReady: was.everReady, consented: was.consented, everDrained: was.everDrained, lostUnseen: was.lostUnseen}
-	// A plan that counts launches under way covers those that they turn out to be.
-	i.history.consented = was.consented || !was.shown && j.ec2.now.Sub(j.consentTime) <= 30*time.Second
 	i.history.standIn = j.ec2.capacity(func(i *modelInstance) bool { return i.live() && i.history.everDrained }) > 0
 	live := j.ec2.capacity(func(i *modelInstance) bool { return i.live() && !i.history.everDrained })
 	if live > j.ceiling+j.extra {

@@ -153,7 +153,7 @@ func (h *history) change(s *spotdv1.Spec, isScale, discardDisks bool) {
 	if !ok {
 		return
 	}
-	edit.SetsCapacity, h.ec2.now = isScale, h.ec2.now.Add(time.Millisecond)
+	edit.SetsCapacity = isScale
 	var reads []*cloud.Observation
 	if !isScale {
 		reads = append(reads, h.ec2.observe())
@@ -213,7 +213,7 @@ func (h *history) adviseRebalance() {
 }
 
 func (h *history) notify(notice cloud.Notice) {
-	next, events := reconcile.Heed(h.env(), h.record, []cloud.Notice{notice})
+	next, events := reconcile.ApplyNotices(h.env(), h.record, []cloud.Notice{notice})
 	h.commit(next, events)
 }
 

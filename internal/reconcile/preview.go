@@ -30,7 +30,7 @@ func Refresh(env Env, r *record.Record, reads []*cloud.Observation) Refreshed {
 		observe.Apply(d, observe.News{Observed: read})
 	}
 	d.Clock = record.Clock{Now: env.Now, Hurried: true} // with no read, no policy acts
-	drift := status.Drift(d, plan(env, d).Goal)
+	drift := status.Drift(d, advance(env, d).Goal)
 	// What the policy undoes at once leaves no condition, only its event.
 	for _, event := range d.Events {
 		told := slices.ContainsFunc(drift, func(c *spotdv1.Condition) bool {
@@ -189,7 +189,7 @@ func (c change) shortfall() float64 {
 
 func (c change) addGroups(impact *spotdv1.Impact) {
 	o, d := c.after, c.after.Draft
-	stays := map[*record.Group]bool{o.Goal.Main: true, o.Goal.Cover: true}
+	stays := map[*record.Group]bool{o.Goal.Main: true, o.Goal.FallbackFleet: true}
 	for i, u := range o.Input.Units {
 		if !o.Ends[i] {
 			stays[o.GroupOf(u)] = true

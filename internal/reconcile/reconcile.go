@@ -63,7 +63,7 @@ type Decision struct {
 func Decide(env Env, r *record.Record, news News) Decision {
 	d := open(env, r)
 	observe.Apply(d, news.News)
-	step := plan(env, d)
+	step := advance(env, d)
 	recent := d.HasRead() && env.Now.Before(news.ReadExpires)
 	result := actions.Take(step, actions.Options{InFlight: news.InFlight, RecentRead: recent, DaemonStart: env.DaemonStart})
 	if result.Removed {
@@ -84,8 +84,8 @@ func open(env Env, r *record.Record) *record.Draft {
 	return record.Open(r, map[string]string{cloud.TagOwner: env.Owner, cloud.TagRequest: r.Name()}, record.Clock{Now: env.Now})
 }
 
-// plan runs the phases between what has happened and what to do about it.
-func plan(env Env, d *record.Draft) actions.Step {
+// advance runs the phases between what has happened and what to do about it. Its policies change the draft.
+func advance(env Env, d *record.Draft) actions.Step {
 	actions.PassGates(d, env.DaemonStart)
 	g := goal.Update(d)
 	input := inventory(d, g)
@@ -98,7 +98,7 @@ func plan(env Env, d *record.Draft) actions.Step {
 func Authorize(env Env, r *record.Record, action cloud.Action) error {
 	d := open(env, r)
 	actions.Withdraw(d, action)
-	return actions.Authorize(plan(env, d), action)
+	return actions.Authorize(advance(env, d), action)
 }
 
 // Extras are the parts of a read that are too costly for every time.
@@ -109,8 +109,8 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 	return observe.Query(r, extras, now)
 }
 
-// Heed records notices from the events queue.
-func Heed(env Env, r *record.Record, notices []cloud.Notice) (*record.Record, []*spotdv1.Event) {
+// ApplyNotices records notices from the events queue.
+func ApplyNotices(env Env, r *record.Record, notices []cloud.Notice) (*record.Record, []*spotdv1.Event) {
 	d := open(env, r)
 	observe.Notices(d, notices)
 	if len(d.Events) == 0 {
@@ -123,7 +123,7 @@ func Heed(env Env, r *record.Record, notices []cloud.Notice) (*record.Record, []
 func Adopt(env Env, r *record.Record, found *cloud.Inspection) (*record.Record, []*spotdv1.Event) {
 	d := open(env, r)
 	observe.Adopt(d, found)
-	plan(env, d)
+	advance(env, d)
 	return d.Close(), d.Events
 }
 
@@ -137,7 +137,7 @@ func Hold(r *record.Record, cause string, now time.Time) Decision {
 }
 
 // InRollout reports whether a request's instances are being replaced.
-func InRollout(env Env, r *record.Record) bool { return plan(env, open(env, r)).Draft.InRollout() }
+func InRollout(env Env, r *record.Record) bool { return advance(env, open(env, r)).Draft.InRollout() }
 
 // awaitsReads reports whether something that the last read showed is still to be confirmed, or is being repaired.
 func awaitsReads(d *record.Draft) bool {

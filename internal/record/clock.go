@@ -40,8 +40,8 @@ func (c Clock) Passed(since *timestamppb.Timestamp, wait time.Duration) bool {
 // HasRead reports whether the decision has a new, whole read.
 func (c Clock) HasRead() bool { return !c.ReadAt.IsZero() }
 
-// MustShow reports whether something from that time is too old for the read to lack it.
-func (c Clock) MustShow(since *timestamppb.Timestamp) bool {
+// OlderThanStaleness reports whether something from that time is too old for the read to lack it.
+func (c Clock) OlderThanStaleness(since *timestamppb.Timestamp) bool {
 	return c.ReadAt.Sub(since.AsTime()) > MaxStaleness
 }
 

@@ -56,9 +56,7 @@ func covers(consent *statepb.DiskConsent, m *Member) bool {
 		return false // the rollout that it was given for has been rolled back
 	}
 	_, named := slices.BinarySearch(consent.Instances, m.ID())
-	unseen := consent.UnseenTime.AsTime()
-	wasLaunching := !m.JoinTime.AsTime().Before(unseen) && m.Listed() && m.Instance.LaunchTime.AsTime().Before(unseen.Add(LaunchSlack))
 	// An outdated Spot request whose instances die at boot launches new ones faster than a user could name them.
 	inBootLoop := m.Group.Failing && !m.WasReady && !m.Group.IsFleet() && !m.Current()
-	return named || wasLaunching || inBootLoop || consent.EarlierRevisions && revision < consent.Revision
+	return named || inBootLoop || consent.EarlierRevisions && revision < consent.Revision
 }

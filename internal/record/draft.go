@@ -238,7 +238,7 @@ func Lowers(from, to *statepb.Targets) bool {
 	return to.GetSpot() < from.GetSpot() || to.GetOnDemand() < from.GetOnDemand()
 }
 
-// Latest returns the latest of some times. An unset one is the earliest.
-func Latest(times ...*timestamppb.Timestamp) *timestamppb.Timestamp {
+// LastOf returns the latest of some times. An unset one is the earliest.
+func LastOf(times ...*timestamppb.Timestamp) *timestamppb.Timestamp {
 	return slices.MaxFunc(times, func(a, b *timestamppb.Timestamp) int { return a.AsTime().Compare(b.AsTime()) })
 }

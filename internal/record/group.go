@@ -135,14 +135,14 @@ func (g *Group) SeeAbsent() {
 	}
 	g.Confirmation = d.Count(g.Confirmation)
 	// Nothing is launched in the place of a one-time group, so a mistake costs nothing.
-	oneTime := d.Active.OneTime() && (g.Phase == GroupOpen || d.MustShow(g.CreateTime))
+	oneTime := d.Active.OneTime() && (g.Phase == GroupOpen || d.OlderThanStaleness(g.CreateTime))
 	phase := GroupMissing
 	switch {
 	case !d.Confirmed(g.Confirmation), g.Phase == GroupCancelling:
 		return
 	case g.Phase == GroupCancelled, g.Phase == GroupEnded:
 		phase = GroupClosed
-	case !oneTime && !d.MustShow(g.Confirmation.Since):
+	case !oneTime && !d.OlderThanStaleness(g.Confirmation.Since):
 		return
 	}
 	g.Public.State, g.Public.StatusCode = Purged, ""

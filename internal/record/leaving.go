@@ -66,9 +66,9 @@ func (l Leaving) Warn(at time.Time) {
 	l.drain("is draining before its interruption")
 }
 
-// Advise notes EC2's advice that it is at risk. It drains only where a
+// NoteRebalanceAdvice notes EC2's advice that it is at risk. It drains only where a
 // replacement follows, since it may well run on for days.
-func (l Leaving) Advise() {
+func (l Leaving) NoteRebalanceAdvice() {
 	m, d := l.m, l.m.draft
 	if !m.Live() || m.Threat != NoThreat || m.Draining() {
 		return

@@ -101,7 +101,7 @@ func (m *Member) DrainEnd() (end *timestamppb.Timestamp) {
 		end = m.Instance.DrainDeadline
 	}
 	if m.Registration == TargetsDraining {
-		end = Latest(end, m.TargetsDeadline)
+		end = LastOf(end, m.TargetsDeadline)
 	}
 	return end
 }

@@ -47,7 +47,7 @@ func (r Readying) Suspect(presence statepb.Presence) {
 		stored := m.Edit()
 		stored.Presence, stored.Confirmation = presence, count
 	}
-	if presence == Missing && m.draft.Confirmed(count) && m.draft.MustShow(m.JoinTime) {
+	if presence == Missing && m.draft.Confirmed(count) && m.draft.OlderThanStaleness(m.JoinTime) {
 		m.Edit().Presence = Vanished
 	}
 }

@@ -213,19 +213,16 @@ type DiskConsent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The instances that the plan named, sorted.
 	Instances []string `protobuf:"bytes,1,rep,name=instances,proto3" json:"instances,omitempty"`
-	// Set if the plan also ended launches that EC2 had yet to show. It covers the
-	// instances that were being launched at this time.
-	UnseenTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=unseen_time,json=unseenTime,proto3" json:"unseen_time,omitempty"`
-	// The revision that was in force. The above lapse if it is rolled back.
-	Revision int64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The revision that was in force. That list lapses if it is rolled back.
+	Revision int64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	// If this revision is rolled back, those of its instances that were never
 	// ready may be ended.
-	TrialRevision int64 `protobuf:"varint,4,opt,name=trial_revision,json=trialRevision,proto3" json:"trial_revision,omitempty"`
+	TrialRevision int64 `protobuf:"varint,3,opt,name=trial_revision,json=trialRevision,proto3" json:"trial_revision,omitempty"`
 	// Set by a delete, which covers every instance.
-	All bool `protobuf:"varint,5,opt,name=all,proto3" json:"all,omitempty"`
+	All bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	// Covers every instance of a revision before the one in force. Format 1 did not
 	// store whom a consent was for, but started no rollout without one.
-	EarlierRevisions bool `protobuf:"varint,6,opt,name=earlier_revisions,json=earlierRevisions,proto3" json:"earlier_revisions,omitempty"`
+	EarlierRevisions bool `protobuf:"varint,5,opt,name=earlier_revisions,json=earlierRevisions,proto3" json:"earlier_revisions,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -263,13 +260,6 @@ func (*DiskConsent) Descriptor() ([]byte, []int) {
 func (x *DiskConsent) GetInstances() []string {
 	if x != nil {
 		return x.Instances
-	}
-	return nil
-}
-
-func (x *DiskConsent) GetUnseenTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.UnseenTime
 	}
 	return nil
 }
@@ -695,15 +685,13 @@ const file_desired_proto_rawDesc = "" +
 	"\x0fspec_generation\x18\b \x01(\x03R\x0especGeneration\x12+\n" +
 	"\x11launch_generation\x18\t \x01(\x03R\x10launchGeneration\x12>\n" +
 	"\fdisk_consent\x18\n" +
-	" \x01(\v2\x1b.spotd.state.v1.DiskConsentR\vdiskConsent\"\xea\x01\n" +
+	" \x01(\v2\x1b.spotd.state.v1.DiskConsentR\vdiskConsent\"\xad\x01\n" +
 	"\vDiskConsent\x12\x1c\n" +
-	"\tinstances\x18\x01 \x03(\tR\tinstances\x12;\n" +
-	"\vunseen_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"unseenTime\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x03R\brevision\x12%\n" +
-	"\x0etrial_revision\x18\x04 \x01(\x03R\rtrialRevision\x12\x10\n" +
-	"\x03all\x18\x05 \x01(\bR\x03all\x12+\n" +
-	"\x11earlier_revisions\x18\x06 \x01(\bR\x10earlierRevisions\"\xcf\x01\n" +
+	"\tinstances\x18\x01 \x03(\tR\tinstances\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x03R\brevision\x12%\n" +
+	"\x0etrial_revision\x18\x03 \x01(\x03R\rtrialRevision\x12\x10\n" +
+	"\x03all\x18\x04 \x01(\bR\x03all\x12+\n" +
+	"\x11earlier_revisions\x18\x05 \x01(\bR\x10earlierRevisions\"\xcf\x01\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.spotd.v1.SpecR\x04spec\x124\n" +
@@ -784,21 +772,20 @@ var file_desired_proto_depIdxs = []int32{
 	10, // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
 	10, // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
 	2,  // 5: spotd.state.v1.Desired.disk_consent:type_name -> spotd.state.v1.DiskConsent
-	10, // 6: spotd.state.v1.DiskConsent.unseen_time:type_name -> google.protobuf.Timestamp
-	11, // 7: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
-	4,  // 8: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
-	10, // 9: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	5,  // 10: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
-	7,  // 11: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
-	8,  // 12: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
-	12, // 13: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
-	6,  // 14: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
-	13, // 15: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	11, // 6: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
+	4,  // 7: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
+	10, // 8: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	5,  // 9: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
+	7,  // 10: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
+	8,  // 11: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
+	12, // 12: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
+	6,  // 13: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
+	13, // 14: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_desired_proto_init() }

@@ -59,8 +59,8 @@ type driver interface {
 	create(s Step, q *queue)
 	// steer brings an open group into line with the plan.
 	steer(s Step, q *queue, g *record.Group)
-	// release returns those of some units of a group that can end now without an unwanted launch in their place.
-	release(s Step, g *record.Group, units []*capacity.Unit) []*capacity.Unit
+	// safeToEnd returns those of some units of a group that can end now without an unwanted launch in their place.
+	safeToEnd(s Step, g *record.Group, units []*capacity.Unit) []*capacity.Unit
 }
 
 var drivers = map[spotdv1.Kind]driver{
@@ -108,7 +108,7 @@ func launch(s Step, q *queue) {
 	d := s.Draft
 	if !s.Goal.Frozen {
 		drivers[d.Active.Spec.Kind].create(s, q)
-		createCover(s, q)
+		createFallbackFleet(s, q)
 	}
 	// EC2 modifies no one-time group.
 	steerable := func(g *record.Group) bool { return g != nil && g.Open() && !d.Active.OneTime() && !d.Expired() }
@@ -131,7 +131,7 @@ type queue struct {
 	needed map[cloud.Key]bool
 }
 
-// try adds an action, unless its like failed too recently.
+// try adds an action, unless the same operation is backing off after a failure.
 func (q *queue) try(action cloud.Action) bool {
 	key := action.Key()
 	q.needed[key] = true
@@ -145,7 +145,8 @@ func (q *queue) try(action cloud.Action) bool {
 	return true
 }
 
-// tryAfterRead is try for upkeep, which a new read may show to be needless, and which waits for its like to finish.
+// tryAfterRead adds a call for upkeep, such as tagging. It waits for a new read,
+// which may show it to be needless, and for an earlier such call to finish.
 func (q *queue) tryAfterRead(action cloud.Action) {
 	key := action.Key()
 	q.needed[key] = true

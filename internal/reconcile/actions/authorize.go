@@ -76,7 +76,7 @@ func mayTerminate(s Step, among func(id string) bool) (members []*record.Member)
 	for _, g := range d.Groups {
 		units := byGroup[g]
 		if len(units) > 0 && !g.SeenEnded() {
-			units = drivers[g.Public.Kind].release(s, g, units)
+			units = drivers[g.Public.Kind].safeToEnd(s, g, units)
 		}
 		for _, u := range units {
 			members = append(members, d.Member(u.ID))
@@ -93,7 +93,7 @@ func mayCancel(s Step) (groups []*record.Group) {
 	if d.Halted() || isRelease(d) {
 		return nil
 	}
-	needed := map[*record.Group]bool{s.Goal.Main: true, s.Goal.Cover: true}
+	needed := map[*record.Group]bool{s.Goal.Main: true, s.Goal.FallbackFleet: true}
 	for i, u := range s.Input.Units {
 		if s.Plan.Fates[i] != capacity.Leave {
 			needed[s.GroupOf(u)] = true

@@ -1,7 +1,6 @@
 package actions
 
 import (
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -37,9 +36,9 @@ func (fleetDriver) create(s Step, q *queue) {
 	}
 }
 
-// createCover makes the on-demand fleet that covers a Spot shortage, whatever the request's kind.
-func createCover(s Step, q *queue) {
-	if s.Goal.Cover == nil && s.Goal.Fallback > 0 && !isCreating(s.Draft, cloud.OpCreateFallback) {
+// createFallbackFleet makes the on-demand fleet that covers a Spot shortage, whatever the request's kind.
+func createFallbackFleet(s Step, q *queue) {
+	if s.Goal.FallbackFleet == nil && s.Goal.Fallback > 0 && !isCreating(s.Draft, cloud.OpCreateFallback) {
 		targets := &statepb.Targets{OnDemand: capacity.RoundUp(s.Plan.Ask[capacity.Fallback])}
 		createFleet(s, q, &statepb.CreateFleet{Shape: s.Draft.Active.FallbackShape(), Targets: targets, Fallback: true})
 	}
@@ -69,10 +68,12 @@ func (fleetDriver) steer(s Step, q *queue, g *record.Group) {
 	// The target is spotd's to set if a user has just named one, or a new read shows no sign that others have.
 	uncontested := d.HasRead() && !g.Contested()
 	resizes := !proto.Equal(want, have)
-	switch {
-	case g.Change != nil, resizes && !uncontested && !d.CapacityUnsent():
+	if g.Change != nil || resizes && !uncontested && !d.CapacityUnsent() {
 		return // EC2 takes one modify at a time
-	case overrides != nil && modify(s, q, g, want, overrides):
+	}
+	sentPools := overrides != nil && modify(s, q, g, want, overrides)
+	switch {
+	case sentPools:
 	case needsPools: // growing now would launch from the old pools, but shrinking need not wait
 		if lower := (&statepb.Targets{Spot: min(want.Spot, have.GetSpot()), OnDemand: min(want.OnDemand, have.GetOnDemand())}); !proto.Equal(lower, have) {
 			modify(s, q, g, lower, nil)
@@ -141,23 +142,22 @@ func countedBy(s Step, g *record.Group) (counted capacity.Amount) {
 	return counted
 }
 
-// release lets an instance end if the fleet still has its target without it, or
+// safeToEnd lets an instance end if the fleet still has its target without it, or
 // if what it would launch instead is wanted. That need not wait for a modify
 // that is under way, so a stream of scales cannot starve terminations.
-func (fleetDriver) release(s Step, g *record.Group, units []*capacity.Unit) []*capacity.Unit {
+func (fleetDriver) safeToEnd(s Step, g *record.Group, units []*capacity.Unit) (safe []*capacity.Unit) {
 	if g.Phase != record.GroupOpen || g.Confirmation != nil || g.Contested() || g.Public.TargetCapacity > record.Total(g.Highest()) {
 		return nil // the last read does not vouch for its target
 	}
 	highest, planned, counted := AmountOf(g.Highest(), g.Public.Fallback), s.Plan.Targets[g.ID()], countedBy(s, g)
 	rightPools := !s.Goal.Keeps(g) || s.Goal.HasPools(g)
-	return slices.DeleteFunc(units, func(u *capacity.Unit) bool {
-		if !u.Counts() || rightPools && highest[u.Type] <= planned[u.Type] {
-			return false
+	for _, u := range units {
+		switch {
+		case !u.Counts(), rightPools && highest[u.Type] <= planned[u.Type]:
+			safe = append(safe, u)
+		case capacity.Covers(counted[u.Type]-u.Weight, highest[u.Type]):
+			safe, counted[u.Type] = append(safe, u), counted[u.Type]-u.Weight
 		}
-		if !capacity.Covers(counted[u.Type]-u.Weight, highest[u.Type]) {
-			return true
-		}
-		counted[u.Type] -= u.Weight
-		return false
-	})
+	}
+	return safe
 }

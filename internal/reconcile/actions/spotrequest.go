@@ -56,5 +56,5 @@ func (requestDriver) create(s Step, q *queue) {
 // steer does nothing, since EC2 cannot modify a Spot Instance request.
 func (requestDriver) steer(Step, *queue, *record.Group) {}
 
-// release lets nothing end, since a request that has not been seen to end would launch again.
-func (requestDriver) release(Step, *record.Group, []*capacity.Unit) []*capacity.Unit { return nil }
+// safeToEnd lets nothing end, since a request that has not been seen to end would launch again.
+func (requestDriver) safeToEnd(Step, *record.Group, []*capacity.Unit) []*capacity.Unit { return nil }

@@ -39,8 +39,8 @@ func (a Amount) Total() float64 { return a[OnDemand] + a[Spot] + a[Fallback] }
 // Input is what a request wants, and what it has.
 type Input struct {
 	Want Amount
-	// Lowered is set if Want has just fallen. Otherwise an overshoot of less than
-	// the heaviest unit is EC2's way of filling a target, and nothing leaves for it.
+	// Lowered is set if Want has fallen since anything was last launched. Otherwise
+	// an overshoot of less than the heaviest unit is EC2's way of filling a target, and nothing leaves for it.
 	Lowered bool
 	// Surge is how far above Want replacements may go. With 0, an instance leaves before its replacement is launched.
 	Surge float64
@@ -74,11 +74,11 @@ type Role int
 
 // The roles of a fleet.
 const (
-	Main    Role = iota // launches the up-to-date Spot and on-demand capacity
-	Cover               // launches the up-to-date fallback capacity
-	Standby             // is outdated but known to work, so it makes good its losses while a rollout is held
-	Old                 // is outdated, and only keeps what it has
-	Failing             // is outdated and its instances die, so it only keeps those that are ready
+	Main         Role = iota // launches the up-to-date Spot and on-demand capacity
+	MainFallback             // launches the up-to-date fallback capacity
+	Standby                  // is outdated but known to work, so it makes good its losses while a rollout is held
+	Old                      // is outdated, and only keeps what it has
+	Failing                  // is outdated and its instances die, so it only keeps those that are ready
 )
 
 // A Unit is kept or retired as a whole: an instance of a fleet, or a Spot
@@ -169,8 +169,8 @@ func Plan(in Input) Result {
 	fates := pick(in)
 	p := planner{in, fates}
 	targets, promised := p.windDown()
-	ask, lack := p.share(promised)
-	p.setCurrentTargets(targets, ask, lack)
+	ask, needed := p.share(promised)
+	p.setCurrentTargets(targets, ask, needed)
 	return Result{Fates: fates, Floor: floor(in), Ask: ask, Targets: targets}
 }
 
@@ -190,6 +190,13 @@ func (u *Unit) Dependable() float64 {
 // MayServe reports whether ending a unit could lower ready capacity.
 func (u *Unit) MayServe() bool {
 	return u.Health >= Superseded && u.Health != Unready && u.Stage < Spent
+}
+
+func heaviestOf(units []Unit) (weight float64) {
+	for i := range units {
+		weight = max(weight, units[i].Weight)
+	}
+	return weight
 }
 
 // epsilon absorbs the rounding in sums of fractional weights.

@@ -9,8 +9,8 @@ import (
 // rollout only repeats itself, so the rest is done in one.
 const exactRounds = 8
 
-// A Forecast is what plans come to if EC2 launches all that they ask for.
-type Forecast struct {
+// A Projection is what plans come to if EC2 launches all that they ask for.
+type Projection struct {
 	// Ends has an entry for each unit.
 	Ends []bool
 	// LowestReady is the least ready capacity on the way, up to the target.
@@ -20,16 +20,16 @@ type Forecast struct {
 }
 
 // Complete runs [Plan] until no unit is waiting to leave.
-func Complete(in Input) Forecast {
-	f := Forecast{Ends: make([]bool, len(in.Units))}
+func Complete(in Input) Projection {
+	f := Projection{Ends: make([]bool, len(in.Units))}
 	// places has the index in Ends of each unit, or -1 for one that a plan launched.
-	places, heaviest := make([]int, len(in.Units)), 0.0
+	places, heaviest := make([]int, len(in.Units)), heaviestOf(in.Units)
 	in.Units = slices.Clone(in.Units)
 	for i := range in.Units {
 		u := &in.Units[i]
 		u.Unsure, u.Drained = false, true
 		u.Trimmable = u.Trimmable || slices.ContainsFunc(in.Fleets, func(f Fleet) bool { return f.ID == u.Fleet && f.Exceeds(in.Want) })
-		places[i], heaviest, f.LowestReady = i, max(heaviest, u.Weight), f.LowestReady+u.Dependable()
+		places[i], f.LowestReady = i, f.LowestReady+u.Dependable()
 	}
 	in.Fleets, f.LowestReady = nil, min(f.LowestReady, in.Target())
 	lowest := floor(in)

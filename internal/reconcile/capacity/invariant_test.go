@@ -128,7 +128,7 @@ func (s step) launches(types ...Type) (sum float64) {
 			sum += max(0, s.Targets[f.ID][t]-s.weigh(countedBy(f.ID), t))
 		}
 		// Without a fleet for it, what is asked for is created anew.
-		if !slices.ContainsFunc(s.Fleets, func(f Fleet) bool { return f.Role == Main && t != Fallback || f.Role == Cover && t == Fallback }) {
+		if !slices.ContainsFunc(s.Fleets, func(f Fleet) bool { return f.Role == Main && t != Fallback || f.Role == MainFallback && t == Fallback }) {
 			sum += max(0, s.Ask[t]-s.weigh(func(u Unit, fate Fate) bool { return fate == Stay }, t))
 		}
 	}

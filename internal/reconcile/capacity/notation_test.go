@@ -26,7 +26,7 @@ var (
 	typeWords    = map[string]Type{"od": OnDemand, "fb": Fallback}
 	stageWords   = map[string]Stage{"draining": Draining, "spent": Spent, "ending": Ending}
 	healthWords  = map[string]Health{"gone": ShuttingDown, "empty": Empty, "stopped": Stopped, "superseded": Superseded, "warned": Warned, "unready": Unready, "atrisk": AtRisk}
-	roleWords    = map[string]Role{"main": Main, "cover": Cover, "standby": Standby, "old": Old, "failing": Failing}
+	roleWords    = map[string]Role{"main": Main, "cover": MainFallback, "standby": Standby, "old": Old, "failing": Failing}
 	fateWords    = map[Fate]string{Stay: "stay", Wait: "wait", Leave: "leave"}
 )
 

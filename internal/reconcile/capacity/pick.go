@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// A picker gives each unit its fate. Nothing is remembered of a pick, so a unit
-// that an earlier plan let go has to pass these rules again.
+// A picker gives each unit its fate. A unit that an earlier plan let go is first
+// in line, but has to pass the rules again.
 type picker struct {
 	Input
 	fates []Fate
@@ -39,7 +39,7 @@ func pick(in Input) []Fate {
 	p.replace(p.inLeavingOrder(outdated))
 	p.trim(current)
 	if in.Surge == 0 && !in.Frozen {
-		p.dip()
+		p.leaveAhead()
 	}
 	return p.fates
 }
@@ -121,8 +121,8 @@ func (f Fleet) Exceeds(a Amount) bool {
 	return f.Highest[OnDemand] > a[OnDemand] || f.Highest[Spot] > a[Spot] || f.Highest[Fallback] > a[Fallback]
 }
 
-// dip lets one unit leave ahead of its replacement, once the last one has been made good.
-func (p *picker) dip() {
+// leaveAhead lets one unit leave ahead of its replacement, once the last one has been made good.
+func (p *picker) leaveAhead() {
 	var waiting []int
 	for i := range p.Units {
 		u := &p.Units[i]
@@ -141,13 +141,10 @@ func (p *picker) dip() {
 
 // floor is the target, less the one unit that a surge of 0 lets go first.
 func floor(in Input) float64 {
-	var heaviest float64
-	if in.Surge == 0 {
-		for _, u := range in.Units {
-			heaviest = max(heaviest, u.Weight)
-		}
+	if in.Surge > 0 {
+		return in.Target()
 	}
-	return max(0, in.Target()-heaviest)
+	return max(0, in.Target()-heaviestOf(in.Units))
 }
 
 // inLeavingOrder sorts units by how little they would be missed. Among equals,

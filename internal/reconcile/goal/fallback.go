@@ -33,7 +33,7 @@ func updateFallback(d *record.Draft) {
 	lastLaunch := state.ShortSince
 	for _, m := range d.Members {
 		if m.Live() && !m.Instance.OnDemand && (dips || !m.Ending() && !m.Spent()) {
-			live, lastLaunch = live+m.Instance.Weight, record.Latest(lastLaunch, m.JoinTime)
+			live, lastLaunch = live+m.Instance.Weight, record.LastOf(lastLaunch, m.JoinTime)
 			if m.Ready() && d.Passed(m.ReadyTime, after) {
 				steady += m.Instance.Weight
 			}

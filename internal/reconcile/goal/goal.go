@@ -31,8 +31,8 @@ type Goal struct {
 	Frozen bool
 	// Preferred has the allowed pools in which new instances are launched.
 	Preferred record.PoolSet
-	// Main and Cover are the fleets that launch the target and the fallback. Either may be nil.
-	Main, Cover *record.Group
+	// Main launches the target, and FallbackFleet the fallback. Either may be nil.
+	Main, FallbackFleet *record.Group
 
 	d *record.Draft
 }
@@ -45,7 +45,7 @@ func Update(d *record.Draft) Goal {
 	updateFallback(d)
 	updateCooldowns(d)
 
-	g := of(d)
+	g := describe(d)
 	for _, group := range d.Groups {
 		if g.Keeps(group) {
 			group.Revision = d.Active.Revision
@@ -54,7 +54,7 @@ func Update(d *record.Draft) Goal {
 	return g
 }
 
-func of(d *record.Draft) Goal {
+func describe(d *record.Draft) Goal {
 	target := d.Progress.Target.Value
 	g := Goal{
 		Target:       target,
@@ -70,7 +70,7 @@ func of(d *record.Draft) Goal {
 		switch {
 		case !group.IsFleet() || !group.Current():
 		case group.Public.Fallback:
-			g.Cover = group
+			g.FallbackFleet = group
 		case g.Main == nil || !g.Preferred.Equals(record.PoolsOf(g.Main.Sent())):
 			g.Main = group
 		}
@@ -105,7 +105,7 @@ func updateTarget(d *record.Draft) {
 
 // Keeps reports whether a group is part of the goal.
 func (g Goal) Keeps(group *record.Group) bool {
-	return group == g.Main || group == g.Cover || !group.IsFleet() && group.Current()
+	return group == g.Main || group == g.FallbackFleet || !group.IsFleet() && group.Current()
 }
 
 // Unwanted returns why an instance has no place in the goal, however high the target. It is 0 if it has one.

@@ -76,7 +76,7 @@ func failureOfTrial(d *record.Draft) *spotdv1.Condition {
 		return late
 	}
 	for _, refusal := range Refusals(d) {
-		if overdue(d, record.Latest(refusal.Since, d.Latest().CreateTime)) {
+		if overdue(d, record.LastOf(refusal.Since, d.Latest().CreateTime)) {
 			return record.Refusal(refusal)
 		}
 	}
@@ -97,7 +97,7 @@ func Refusals(d *record.Draft) []*statepb.Failure {
 
 // overdue reports whether the deadline has passed for something that began then. Time spent paused does not count.
 func overdue(d *record.Draft, since *timestamppb.Timestamp) bool {
-	return d.Passed(record.Latest(since, d.Desired.ResumeTime), d.Deadline())
+	return d.Passed(record.LastOf(since, d.Desired.ResumeTime), d.Deadline())
 }
 
 // isLate reports whether an instance has missed the deadline. Where it needs spotd

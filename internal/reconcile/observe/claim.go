@@ -16,15 +16,15 @@ func checkClaims(d *record.Draft, o *cloud.Observation) {
 	if d.Halted() {
 		return
 	}
-	ours := record.Latest(d.Progress.Claim.GetTime(), d.Desired.ResumeTime, d.Desired.RestoreTime)
+	ours := record.LastOf(d.Progress.Claim.GetTime(), d.Desired.ResumeTime, d.Desired.RestoreTime)
 	for _, g := range d.Groups {
 		seen := o.Groups[g.ID()]
 		if seen == nil || seen.Tags[cloud.TagClaim] == g.Claim {
 			continue
 		}
 		theirs, err := time.Parse(time.RFC3339Nano, seen.Tags[cloud.TagClaim])
-		if err == nil && theirs.After(record.Latest(ours, g.CreateTime).AsTime()) {
-			answer := record.Latest(d.Stamp(), timestamppb.New(theirs.Add(time.Nanosecond)))
+		if err == nil && theirs.After(record.LastOf(ours, g.CreateTime).AsTime()) {
+			answer := record.LastOf(d.Stamp(), timestamppb.New(theirs.Add(time.Nanosecond)))
 			d.Progress.Claim = &statepb.Claim{Time: answer, ConflictTime: d.Stamp()}
 			return
 		}

@@ -37,7 +37,7 @@ func (c *comparison) compareGroup(g *record.Group, seen *cloud.Group) {
 		return
 	}
 	// A rollout leaves a trail of past targets for stale reads to show, and builds on what is believed.
-	surging := !sameTargets && !d.MustShow(d.Progress.WriteTime) && !proto.Equal(g.Config.Targets, d.Progress.Target.Value) && d.InRollout()
+	surging := !sameTargets && !d.OlderThanStaleness(d.Progress.WriteTime) && !proto.Equal(g.Config.Targets, d.Progress.Target.Value) && d.InRollout()
 	if !sameTargets && !surging {
 		// The value is part of the key, so that stale reads of several past targets do not add up.
 		from, to := record.DescribeTargets(g.Config.Targets), record.DescribeTargets(seen.Targets)

@@ -87,7 +87,7 @@ func findDrift(d *record.Draft, o *cloud.Observation) {
 			drift = &statepb.Drift{Key: diff.key}
 		}
 		drift.Confirmation = d.Count(drift.Confirmation)
-		confirmed := d.MustShow(d.Progress.WriteTime) || d.Confirmed(drift.Confirmation)
+		confirmed := d.OlderThanStaleness(d.Progress.WriteTime) || d.Confirmed(drift.Confirmation)
 		if confirmed {
 			confirmDrift(d, diff, drift)
 		}

@@ -140,7 +140,7 @@ func findUnseenLaunches(d *record.Draft, o *cloud.Observation) {
 	}
 	g, outcome := d.Groups[len(d.Groups)-1], d.Progress.OneTime
 	seen, target := o.Groups[g.ID()], float64(record.Total(g.Config.Targets))
-	if seen == nil || !seen.Filled || outcome.LaunchedCapacity >= target || seen.Fulfilled > 0 && !d.MustShow(g.CreateTime) {
+	if seen == nil || !seen.Filled || outcome.LaunchedCapacity >= target || seen.Fulfilled > 0 && !d.OlderThanStaleness(g.CreateTime) {
 		outcome.Unseen = nil
 	} else if outcome.Unseen = d.Count(outcome.Unseen); d.Confirmed(outcome.Unseen) {
 		outcome.LaunchedCapacity, outcome.Unknown, outcome.Unseen = target, true, nil

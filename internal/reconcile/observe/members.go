@@ -27,10 +27,13 @@ func observeMembers(d *record.Draft, o *cloud.Observation) {
 		switch {
 		case m.Ended():
 			named := group != nil && group.InstanceID == m.ID()
-			return seen == nil && !named && d.MustShow(m.EndTime)
+			return seen == nil && !named && d.OlderThanStaleness(m.EndTime)
 		case seen == nil:
 			return observeMissing(d, m, group)
-		case acceptRead(d, m, seen):
+		case isStale(m, seen):
+		case goesBackwards(m, seen) && (m.Presence != record.Regressed || !d.Confirmed(d.Count(m.Confirmation))):
+			m.Readying().Suspect(record.Regressed) // launch times are whole seconds, so a quick stop and start can look like this
+		default:
 			observeMember(d, m, seen, sources)
 			observeTargets(d, m, o.TargetGroups)
 		}
@@ -56,13 +59,13 @@ func admitMembers(d *record.Draft, o *cloud.Observation) {
 	d.AddMembers(joined)
 }
 
-// observeMissing reports whether to forget an instance that a read lacks. Unless
-// its end is certain, that leaves no trace, so a later read can bring it back.
+// observeMissing counts a read that lacks an instance, and in time writes it off. Unless
+// its end is certain, it is then to be forgotten, so that a later read can bring it back.
 func observeMissing(d *record.Draft, m *record.Member, group *cloud.Group) (forget bool) {
 	m.Readying().Suspect(record.Missing)
 	closed := group != nil && group.StateName == "closed" // a Spot Instance request whose instance has ended
 	certain := m.TerminateTime != nil || m.Gone() || closed
-	if !d.Confirmed(m.Confirmation) || !certain && !d.MustShow(m.Confirmation.Since) {
+	if !d.Confirmed(m.Confirmation) || !certain && !d.OlderThanStaleness(m.Confirmation.Since) {
 		return false
 	}
 	switch {
@@ -78,22 +81,18 @@ func observeMissing(d *record.Draft, m *record.Member, group *cloud.Group) (forg
 	return !certain
 }
 
-// acceptRead turns down a read that shows an instance as it was before the last one, and counts it.
-func acceptRead(d *record.Draft, m *record.Member, seen *cloud.Instance) bool {
-	if m.Instance.LaunchTime == nil {
-		return true
-	}
-	started := seen.LaunchTime.Compare(m.Instance.LaunchTime.AsTime())
-	backwards := slices.Index(stateOrder, seen.State) < slices.Index(stateOrder, stateOf(m))
-	switch {
-	case started < 0 || backwards && m.Gone():
-		return false
-	case started > 0 || !backwards:
-		return true
-	}
-	// Launch times are whole seconds, so a quick stop and start can look the same.
-	m.Readying().Suspect(record.Regressed)
-	return d.Confirmed(m.Confirmation)
+// isStale reports whether a read shows an earlier run of an instance, or one that has ended as if it had not.
+func isStale(m *record.Member, seen *cloud.Instance) bool {
+	return m.Instance.LaunchTime != nil && (seen.LaunchTime.Before(m.Instance.LaunchTime.AsTime()) || m.Gone() && isEarlierState(m, seen))
+}
+
+// goesBackwards reports whether a read shows the same run of an instance in an earlier state than before.
+func goesBackwards(m *record.Member, seen *cloud.Instance) bool {
+	return m.Instance.LaunchTime != nil && seen.LaunchTime.Equal(m.Instance.LaunchTime.AsTime()) && isEarlierState(m, seen)
+}
+
+func isEarlierState(m *record.Member, seen *cloud.Instance) bool {
+	return slices.Index(stateOrder, seen.State) < slices.Index(stateOrder, stateOf(m))
 }
 
 func observeMember(d *record.Draft, m *record.Member, seen *cloud.Instance, sources launchSources) {
@@ -230,7 +229,7 @@ func observeVolumes(d *record.Draft, m *record.Member, seen *cloud.Instance) {
 	if m.VolumesDue && len(seen.Volumes) > 0 {
 		m.Edit().VolumesDue = false
 	}
-	if len(m.Volumes) > len(seen.Volumes) && m.Ready() && d.MustShow(m.JoinTime) {
+	if len(m.Volumes) > len(seen.Volumes) && m.Ready() && d.OlderThanStaleness(m.JoinTime) {
 		// A volume that was detached and deleted would fail every call that names it.
 		detached := func(id string) bool {
 			return !slices.ContainsFunc(seen.Volumes, func(v cloud.Volume) bool { return v.ID == id })

@@ -22,7 +22,7 @@ func Notices(d *record.Draft, notices []cloud.Notice) {
 		case notice.Kind == cloud.NoticeInterruption && d.Now.Sub(notice.At) < warningPeriod+warningGrace:
 			m.Leaving().Warn(notice.At.Add(warningPeriod))
 		case notice.Kind == cloud.NoticeRebalance:
-			m.Leaving().Advise()
+			m.Leaving().NoteRebalanceAdvice()
 		}
 	}
 }

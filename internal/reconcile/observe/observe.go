@@ -94,7 +94,7 @@ func allowForRestore(d *record.Draft) {
 // noteReturn notices that spotd has been away while instances waited for it.
 func noteReturn(d *record.Draft, lastRead time.Time) {
 	rollout := d.Progress.Rollout
-	last := record.Latest(timestamppb.New(lastRead), d.Progress.WriteTime, rollout.ReturnTime)
+	last := record.LastOf(timestamppb.New(lastRead), d.Progress.WriteTime, rollout.ReturnTime)
 	if d.Passed(last, max(d.Deadline()/2, time.Minute)) &&
 		slices.ContainsFunc(d.Members, func(m *record.Member) bool { return m.Live() && m.Readiness == record.Unready }) {
 		rollout.ReturnTime = d.Stamp()
@@ -117,6 +117,6 @@ func noteReachability(d *record.Draft, err *cloud.Error, lastRead time.Time) {
 	p.ReadFailure = failureOf(d, err)
 	if p.ReadFailure.Since = old.GetSince(); old == nil {
 		// After a restart, the last thing that spotd stored is the best guess.
-		p.ReadFailure.Since = record.Latest(timestamppb.New(lastRead), p.WriteTime, d.Request.CreateTime)
+		p.ReadFailure.Since = record.LastOf(timestamppb.New(lastRead), p.WriteTime, d.Request.CreateTime)
 	}
 }

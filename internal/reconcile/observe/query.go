@@ -39,7 +39,7 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 		}
 		if !closed || request && occupied[g.Public.Id] { // even a cancelled request shows its instance's warning
 			q.Groups = append(q.Groups, cloud.GroupRef{ID: g.Public.Id, Kind: g.Public.Kind})
-			q.Trouble = q.Trouble || g.CancelTime == nil && clock.Passed(record.Latest(g.CreateTime, g.TroubleAfter), troubleDelay)
+			q.Trouble = q.Trouble || g.CancelTime == nil && clock.Passed(record.LastOf(g.CreateTime, g.TroubleAfter), troubleDelay)
 			q.TemplateVersions = q.TemplateVersions || record.IsRefusal(g.Trouble)
 		}
 	}

@@ -254,7 +254,7 @@ func draining(v View) *spotdv1.Condition {
 	}); len(members) > 0 {
 		var until *timestamppb.Timestamp
 		for _, m := range members {
-			until = record.Latest(until, m.DrainEnd())
+			until = record.LastOf(until, m.DrainEnd())
 			if m.Hook == record.HookAwaited {
 				c.Fix = fmt.Sprintf("wait, or confirm drains with \"spotcli hook %s --on drain -- COMMAND\"", d.Name())
 			}
@@ -333,14 +333,15 @@ func overshoot(v View) *spotdv1.Condition {
 	}
 	for t := range running {
 		if over := running[t] - v.Input.Want[t]; over > 0 && capacity.Covers(over, heaviest) && !v.Goal.Replacing() {
-			fix := fmt.Sprintf("none needed after a rebalance; else run \"spotcli scale %s %d", v.Draft.Name(), record.Total(v.Goal.Target))
+			scale := fmt.Sprintf("spotcli scale %s %d", v.Draft.Name(), record.Total(v.Goal.Target))
+			why, fix := "no change of yours asks spotd to end it", "none needed after a rebalance; else run \""+scale+"\""
 			if v.Draft.Active.KeepsDisks() {
-				fix += " --discard-disks"
+				why, fix = "nobody has agreed to lose its disks", "to end it, run \""+scale+" --discard-disks\""
 			}
 			return &spotdv1.Condition{
 				Reason:       spotdv1.Reason_REASON_OVERSHOOT,
-				Message:      fmt.Sprintf("%s more runs than was asked for, and no change of yours asks spotd to end it", number(over)),
-				Fix:          fix + "\"",
+				Message:      fmt.Sprintf("%s more runs than was asked for, and %s", number(over), why),
+				Fix:          fix,
 				WaitingHelps: true,
 			}
 		}

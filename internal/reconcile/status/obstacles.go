@@ -49,7 +49,7 @@ func obstacles(v View, s *spotdv1.Status) (list []*spotdv1.Condition) {
 func explainShortfall(v View, s *spotdv1.Status, f *statepb.Failure) *spotdv1.Condition {
 	d, c := v.Draft, explain(v.Draft, f)
 	policy, spot, want := d.Active.Spec.Fallback, s.RunningCapacity-s.OnDemandCapacity, v.Input.Want[capacity.Spot]
-	coverFails := v.Goal.Cover != nil && v.Goal.Cover.Trouble != nil || d.Retry(statepb.Operation_OPERATION_CREATE_FALLBACK, "") != nil
+	coverFails := v.Goal.FallbackFleet != nil && v.Goal.FallbackFleet.Trouble != nil || d.Retry(statepb.Operation_OPERATION_CREATE_FALLBACK, "") != nil
 	if record.IsShortage(f) && policy != nil && !coverFails && !capacity.Covers(spot, want) && capacity.Covers(spot+float64(policy.GetMaxCapacity()), want) {
 		c.WaitingHelps, c.Fix = true, "none needed: fallback covers it with on-demand capacity"
 	}

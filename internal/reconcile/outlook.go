@@ -17,7 +17,7 @@ import (
 // An outlook is where the planner takes a record if EC2 delivers all that it is asked for.
 type outlook struct {
 	actions.Step
-	capacity.Forecast
+	capacity.Projection
 	// unseen has the units that stand for launches which no read has shown, and says whether their disks are meant to last.
 	unseen map[string]bool
 	// short is set if EC2 has yet to deliver something that it was asked for.
@@ -29,7 +29,7 @@ type outlook struct {
 // With trims unset, it keeps the lasting instances that are merely surplus.
 func lookAhead(env Env, r *record.Record, consented func(id string) bool, trims bool) outlook {
 	d := open(env, r)
-	o := outlook{Step: plan(env, d), unseen: map[string]bool{}}
+	o := outlook{Step: advance(env, d), unseen: map[string]bool{}}
 	in := &o.Input
 	in.Surge, in.Frozen = float64(o.Goal.Surge), d.Deleting() || d.Expired()
 	o.addUnseenLaunches()
@@ -54,7 +54,7 @@ func lookAhead(env Env, r *record.Record, consented func(id string) bool, trims 
 		}
 		u.Protected = !consented(u.ID) && !trims && u.Version == capacity.Current && u.Stage != capacity.Spent
 	}
-	o.Forecast = capacity.Complete(*in)
+	o.Projection = capacity.Complete(*in)
 	return o
 }
 

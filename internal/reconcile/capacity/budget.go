@@ -1,0 +1,159 @@
+package capacity
+
+import "slices"
+
+// share returns how much up-to-date capacity to ask for. Of that, needed is what
+// it takes to reach the target, and the rest comes out of the surge. Promised is
+// what outdated fleets may yet launch.
+func (p planner) share(promised Amount) (ask, needed Amount) {
+	if p.Frozen {
+		for t, have := range p.sum(staying, ready) {
+			ask[t] = min(p.Want[t], have)
+		}
+		return ask, ask
+	}
+	// Fallback capacity has a surge of its own, within its cap.
+	budgets := []budget{
+		{types: []Type{OnDemand, Spot}, surge: p.Surge},
+		{types: []Type{Fallback}, surge: min(p.Surge, max(0, p.MaxFallback-p.Want[Fallback]))},
+	}
+	kept, old := p.sum(staying), p.sum(waiting)
+	for t := range old {
+		old[t] += promised[t]
+	}
+	for _, b := range budgets {
+		b.planner, b.kept, b.old = p, kept, old
+		b.spend()
+		for _, t := range b.types {
+			ask[t], needed[t] = b.ask[t], b.needed[t]
+		}
+	}
+	return ask, needed
+}
+
+// A budget shares one surge among some types of capacity, in their order.
+type budget struct {
+	planner
+	types []Type
+	surge float64
+	// kept is up to date and stays. Old is to be replaced, or may yet be launched by an outdated fleet.
+	kept, old   Amount
+	ask, needed Amount
+}
+
+func (b *budget) spend() {
+	for _, t := range b.types {
+		// Until its turn, a type is taken to use none of the surge.
+		b.ask[t] = max(min(b.kept[t], b.Want[t]), b.Want[t]-b.old[t])
+	}
+	for _, t := range b.types {
+		b.needed[t] = b.room(t) - b.mustEndFirst(t, "")
+	}
+	for turn, t := range b.types {
+		b.ask[t] = b.askOf(t, b.types[turn+1:])
+		b.needed[t] = min(b.needed[t], b.ask[t])
+	}
+	if t, stuck := b.stuckType(); stuck {
+		b.ask[t] = min(b.Want[t], b.kept[t]+sliver)
+	}
+}
+
+// sliver is the least ask that makes a fleet launch an instance.
+const sliver = 100 * epsilon
+
+// askOf returns the most up-to-date capacity that one type has a claim to.
+func (b *budget) askOf(t Type, laterTypes []Type) float64 {
+	room := b.room(t)
+	draining, ending := b.leavingBeside(t)
+	// Drains can use up the surge, but no more. What is ending is waited for, so this can be negative.
+	surge := max(0, b.surge-draining) - ending
+	surge -= min(max(0, surge), b.surgeGivenTo(laterTypes))
+
+	// It may launch ahead of the old units that it replaces, unless another type's overshoot has taken the surge.
+	toReplace := room + surge - b.overshootBeside(t)
+	// It may make up what it is short of, whatever drains or overshoots.
+	short := b.Want[t] - b.old[t]
+	toRefill := min(short, max(room+surge, min(b.needed[t], room+b.surge-ending)))
+
+	return min(b.Want[t], max(b.kept[t], toReplace, toRefill))
+}
+
+// room returns what one type may have without any surge: the target, less what is old and what the others ask for.
+func (b *budget) room(t Type) (room float64) {
+	for _, each := range b.types {
+		if room += b.Want[each] - b.old[each]; each != t {
+			room -= b.ask[each]
+		}
+	}
+	return room
+}
+
+// overshootBeside returns how much more the other types have than they ask for, as when a heavy instance filled a small gap.
+func (b *budget) overshootBeside(t Type) (overshoot float64) {
+	for _, other := range b.types {
+		if other != t {
+			overshoot += max(0, b.kept[other]-b.ask[other])
+		}
+	}
+	return overshoot
+}
+
+// surgeGivenTo returns the surge that some types' fleets have been asked for already.
+// They keep it, since a fleet may launch it before it hears of a lower target.
+func (b *budget) surgeGivenTo(types []Type) (given float64) {
+	for _, t := range types {
+		for _, f := range b.Fleets {
+			if f.ID == b.fleetFor(t) {
+				given += max(0, roundDown(f.Highest[t]-b.sum(inFleet(f.ID), waiting)[t]-b.ask[t]))
+			}
+		}
+	}
+	return given
+}
+
+// leavingBeside returns the leaving capacity that would run beside a launch of one
+// type: what drains, and what is gone in a moment. It leaves out that type's units
+// in its own fleet, since the fleet replaces those only once they are gone.
+func (b *budget) leavingBeside(t Type) (draining, ending float64) {
+	own := b.fleetFor(t)
+	beside := func(u *Unit, _ Fate) bool {
+		return slices.Contains(b.types, u.Type) && (u.Type != t || own == "" || u.Fleet != own)
+	}
+	draining = b.sum(leaving, beside, func(u *Unit, fate Fate) bool { return lingering(u, fate) || u.Stage == Spent }).Total()
+	return draining, max(b.sum(leaving, beside).Total()-draining, b.mustEndFirst(t, own))
+}
+
+// mustEndFirst is for a surge of 0, where a unit ends before its replacement is
+// launched. It returns the weight of a leaving unit whose replacement is of type t.
+func (b *budget) mustEndFirst(t Type, exceptFleet string) (weight float64) {
+	if b.surge > 0 {
+		return 0
+	}
+	for i, u := range b.Units {
+		beingReplaced := leaving(&u, b.fates[i]) && u.Health != Empty && (u.Version != Current || b.FixedAddress)
+		// A type that has enough without the unit hands its place to the other.
+		byThisType := u.Type == t || slices.Contains(b.types, u.Type) && Covers(b.kept[u.Type]+b.old[u.Type], b.Want[u.Type])
+		if beingReplaced && byThisType && (exceptFleet == "" || u.Fleet != exceptFleet) {
+			weight = max(weight, u.Weight)
+		}
+	}
+	return weight
+}
+
+// stuckType finds a type whose rollout has come to a halt: nothing is being launched
+// or leaving, an overshoot has used up the surge, and yet no old unit can be spared.
+func (b *budget) stuckType() (Type, bool) {
+	moving := b.sum(func(u *Unit, fate Fate) bool { return leaving(u, fate) || fate == Stay && u.Dependable() == 0 })
+	replaceable := b.sum(waiting, func(u *Unit, _ Fate) bool { return !u.Protected && slices.Contains(b.types, u.Type) })
+	waits := b.sum(waiting)
+	underWay := func(t Type) bool { return moving[t] > 0 || !Covers(b.kept[t], b.ask[t]) || b.old[t] > waits[t] }
+	if b.surge == 0 || replaceable.Total() == 0 || b.surgeGivenTo(b.types) > 0 || slices.ContainsFunc(b.types, underWay) {
+		return 0, false
+	}
+	for _, t := range b.types {
+		if !Covers(b.kept[t], b.Want[t]) && !Covers(b.kept[t]+b.old[t]-heaviestOf(b.Units), b.Want[t]) {
+			return t, true
+		}
+	}
+	return 0, false
+}
