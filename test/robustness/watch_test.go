@@ -73,8 +73,9 @@ func (w *watcher) run(ctx context.Context) {
 	for turn, failed := 0, false; !failed; turn++ {
 		for update, err := range w.clients[turn%len(w.clients)].Watch(ctx, request) {
 			var stay bool
-			request.Cursor, stay = w.take(update, err)
-			synced()
+			if request.Cursor, stay = w.take(update, err); update.Outage == nil {
+				synced()
+			}
 			if failed = err != nil; !stay {
 				break
 			}

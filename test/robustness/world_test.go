@@ -109,8 +109,16 @@ func (w *world) populate(daemons ...*harness.Daemon) {
 	w.t.Cleanup(background.Wait)
 	w.startWatchers(&background, singles)
 
-	var working context.Context
-	working, w.enough = context.WithCancel(w.ctx)
+	working, stop := context.WithCancel(w.ctx)
+	w.enough = sync.OnceFunc(func() {
+		background.Go(func() {
+			defer stop()
+			// In a short world, the late watcher would otherwise have nothing left to see.
+			for _, watcher := range w.watchers {
+				<-watcher.synced
+			}
+		})
+	})
 	background.Go(func() {
 		defer close(w.done)
 		var weather sync.WaitGroup
