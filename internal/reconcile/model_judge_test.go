@@ -90,13 +90,13 @@ func (j *judge) allow() {
 
 // atRest forgets all that was allowed on the way.
 func (j *judge) atRest() {
-	j.asked, j.extra, j.lowered, j.planned, j.ended, j.tried = false, 0, 0, 0, 0, nil
+	j.asked, j.extra, j.lowered, j.planned, j.ended = false, 0, 0, 0, 0
 	j.ceiling = j.ec2.capacity((*modelInstance).live)
 	j.allow()
 }
 
 // accepted notes a plan that the user has applied.
-func (j *judge) accepted(impact *spotdv1.Impact, discardDisks bool) {
+func (j *judge) accepted(impact *spotdv1.Impact, isScale, discardDisks bool) {
 	j.asked = true
 	j.allow()
 	for _, i := range j.ec2.instances {
@@ -113,6 +113,8 @@ func (j *judge) accepted(impact *spotdv1.Impact, discardDisks bool) {
 	}
 	if discardDisks {
 		j.ec2.each(impact.DiscardedInstances, func(i *modelInstance) { i.history.consented = true })
+	}
+	if discardDisks && !isScale {
 		j.tried = append(j.tried, j.spec.Launch.GetImage())
 	}
 }

@@ -173,7 +173,7 @@ func (h *history) change(s *spotdv1.Spec, isScale, discardDisks bool) {
 	if next = record.WithConsent(h.record, next, consent, h.ec2.now); next != h.record {
 		h.notef("CHANGE (scale %t, discard disks %t) %v\n\tplan: %v", isScale, discardDisks, s, forecast.Impact)
 		h.spec, h.record = s, next
-		h.judge.accepted(forecast.Impact, discardDisks && (forecast.Impact.DiscardsDisks || len(forecast.Impact.DiscardedInstances) > 0))
+		h.judge.accepted(forecast.Impact, isScale, discardDisks && (forecast.Impact.DiscardsDisks || len(forecast.Impact.DiscardedInstances) > 0))
 	}
 }
 

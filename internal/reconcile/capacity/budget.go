@@ -143,15 +143,18 @@ func (b *budget) mustEndFirst(t Type, exceptFleet string) (weight float64) {
 // stuckType finds a type whose rollout has come to a halt: nothing is being launched
 // or leaving, an overshoot has used up the surge, and yet no old unit can be spared.
 func (b *budget) stuckType() (Type, bool) {
-	moving := b.sum(func(u *Unit, fate Fate) bool { return leaving(u, fate) || fate == Stay && u.Dependable() == 0 })
+	moving := b.sum(func(u *Unit, fate Fate) bool {
+		return leaving(u, fate) || u.Health == Warned || fate == Stay && u.Dependable() == 0
+	})
 	replaceable := b.sum(waiting, func(u *Unit, _ Fate) bool { return !u.Protected && slices.Contains(b.types, u.Type) })
 	waits := b.sum(waiting)
 	underWay := func(t Type) bool { return moving[t] > 0 || !Covers(b.kept[t], b.ask[t]) || b.old[t] > waits[t] }
 	if b.surge == 0 || replaceable.Total() == 0 || b.surgeGivenTo(b.types) > 0 || slices.ContainsFunc(b.types, underWay) {
 		return 0, false
 	}
+	weighted := slices.ContainsFunc(b.Units, func(u Unit) bool { return u.Weight != 1 })
 	for _, t := range b.types {
-		if !Covers(b.kept[t], b.Want[t]) && !Covers(b.kept[t]+b.old[t]-heaviestOf(b.Units), b.Want[t]) {
+		if (weighted || b.overshootBeside(t) > 0) && !Covers(b.kept[t], b.Want[t]) && !Covers(b.kept[t]+b.old[t]-heaviestOf(b.Units), b.Want[t]) {
 			return t, true
 		}
 	}

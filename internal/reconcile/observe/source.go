@@ -56,7 +56,8 @@ func (s launchSources) traceInFleet(m *record.Member, seen *cloud.Instance) {
 	stored.Instance.Weight = weight
 
 	// hadThesePools is set if the fleet had its present pools when it launched the instance.
-	hadThesePools := !g.Change.GetPools() && !g.Resend.GetPools() && seen.LaunchTime.After(g.PoolsTime.AsTime().Add(record.LaunchSlack))
+	sinceLastPools := seen.LaunchTime.After(g.PoolsTime.AsTime().Add(record.LaunchSlack))
+	hadThesePools := sinceLastPools && !g.Change.GetPools() && !g.Resend.GetPools()
 	switch known := s.blueprintOf(seen.Template, m.Instance, pools); {
 	case known != 0 && !inherited:
 		stored.Blueprint = known
@@ -64,7 +65,8 @@ func (s launchSources) traceInFleet(m *record.Member, seen *cloud.Instance) {
 		stored.Blueprint = cmp.Or(pool, pools.List[0]).Blueprint
 		stored.Foreign = seen.Template != nil && !inherited && g.AdoptedOverrides == nil
 	}
-	if pool == nil && (hadThesePools || inherited) {
+	// Unless an earlier or an unanswered call of spotd's explains an unknown pool, others gave it to the fleet.
+	if pool == nil && (hadThesePools || inherited || sinceLastPools && len(g.Unanswered) == 0) {
 		stored.OutsidePools, stored.Foreign = true, !inherited
 	}
 }
