@@ -3,9 +3,24 @@ package reconcile
 import (
 	"slices"
 
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
+
+// standingConsent has the instances that a stored consent covers, less those that were outdated and that an edit makes current again.
+func standingConsent(env Env, before, after *record.Record) map[string]bool {
+	consented := map[string]bool{}
+	if before == nil || before.Desired.DiskConsent == nil {
+		return consented
+	}
+	was, now := open(env, before), open(env, after)
+	for _, m := range was.Members {
+		consented[m.ID()] = !m.Protected() && (m.Current() || !now.Member(m.ID()).Current())
+	}
+	return consented
+}
 
 // A diskLoss is what a change would do to disks that were meant to last, if its author agreed to all of it.
 type diskLoss struct {
@@ -20,16 +35,23 @@ type diskLoss struct {
 }
 
 func (c change) diskLoss() (loss diskLoss) {
+	lacking := c.after.lacking()
 	for _, u := range c.after.Input.Units {
 		m := c.after.Draft.Member(u.ID)
 		lasting := c.after.unseen[u.ID]
 		if m != nil {
 			lasting = m.Group.KeepsDisks()
 		}
-		switch {
-		case !lasting || !c.ends[u.ID]:
+		if !lasting || !c.ends[u.ID] {
 			continue
-		case c.consented[u.ID] && c.endedAnyway[u.ID]:
+		}
+		// It is too far along to stay, but its author would rather have it than a blank one in its place.
+		wantedAgain := !c.none && m != nil && m.Instance.RetireReason == spotdv1.RetireReason_RETIRE_REASON_SCALE_IN && !capacity.Covers(0, lacking[u.Type])
+		if wantedAgain {
+			lacking[u.Type] -= u.Weight
+		}
+		switch {
+		case c.consented[u.ID] && c.endedAnyway[u.ID] && !wantedAgain:
 			loss.agreed = append(loss.agreed, u.ID)
 			continue
 		case m != nil:

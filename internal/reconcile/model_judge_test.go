@@ -50,7 +50,7 @@ type instanceHistory struct {
 	confirmed   bool
 	everDrained bool
 	retired     spotdv1.RetireReason
-	// standIn is whether it was launched, since the last plan, beside one that drains. It may turn out to be surplus.
+	// standIn is whether it was launched, since the last rest, beside one that drains. It may turn out to be surplus.
 	standIn bool
 }
 
@@ -92,6 +92,9 @@ func (j *judge) allow() {
 func (j *judge) atRest() {
 	j.asked, j.extra, j.lowered, j.planned, j.ended = false, 0, 0, 0, 0
 	j.ceiling = j.ec2.capacity((*modelInstance).live)
+	for _, i := range j.ec2.instances {
+		i.history.standIn = false
+	}
 	j.allow()
 }
 
@@ -99,9 +102,6 @@ func (j *judge) atRest() {
 func (j *judge) accepted(impact *spotdv1.Impact, isScale, discardDisks bool) {
 	j.asked = true
 	j.allow()
-	for _, i := range j.ec2.instances {
-		i.history.standIn = i.history.standIn && i.history.retired != 0
-	}
 	if j.planned += float64(impact.RemovedInstances + impact.ReplacedInstances); impact.Uncertain {
 		j.planned = math.Inf(1)
 	}

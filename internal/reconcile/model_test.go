@@ -214,7 +214,9 @@ func (h *history) rest() {
 			inUse := []string{s.Launch.GetImage(), h.record.Revision(h.record.Progress.Status.Revision).Spec.Launch.GetImage()}
 			s.Launch.Image = new(oneOf(h, slices.DeleteFunc(slices.Clone(goodImages), func(id string) bool { return slices.Contains(inUse, id) })...))
 		}
-		h.drifted = false
+		if h.drifted = false; attempt > 0 {
+			s.OnDrift = spotdv1.DriftPolicy_DRIFT_POLICY_REPAIR
+		}
 		h.change(s, false, true)
 		h.change(s, true, true)
 		h.settle()

@@ -55,12 +55,7 @@ type Forecast struct {
 // under way already, by running the planner to completion on both. Before is
 // nil for a new request. Prices may be nil.
 func Preview(env Env, before, after *record.Record, prices map[cloud.PoolKey]float64) Forecast {
-	consented := map[string]bool{}
-	if before != nil && before.Desired.DiskConsent != nil {
-		for _, m := range open(env, before).Members {
-			consented[m.ID()] = !m.Protected()
-		}
-	}
+	consented := standingConsent(env, before, after)
 	c := change{consented: consented, none: before == after}
 	has := func(id string) bool { return consented[id] }
 	namesCapacity := before == nil || before.Desired.CapacityGeneration != after.Desired.CapacityGeneration
@@ -128,7 +123,7 @@ func (c change) addInstances(impact *spotdv1.Impact, prices map[cloud.PoolKey]fl
 			cost += price
 			continue
 		case !c.ends[u.ID]:
-		case capacity.Covers(0, lacking[u.Type]) || o.Input.Frozen:
+		case capacity.Covers(0, lacking[u.Type]) || o.Input.Frozen || !isNew && u.Version == capacity.Current:
 			if isNew {
 				impact.RemovedInstances++
 				impact.KeptVolumes += keptVolumes(m)

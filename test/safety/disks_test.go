@@ -364,3 +364,30 @@ func TestADeleteCannotKeepLastingInstancesThatAreStillBeingCreated(t *testing.T)
 		s.WantRefusal(err, spotdv1.ErrorReason_ERROR_REASON_WRONG_STATE, "release")
 	})
 }
+
+func TestConsentLapsesWhenARemovedPoolIsPutBack(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		both := []string{kind.Lines(), lasting, capacity(4), "instance_types: [m5.large, c5.large]"}
+		offerOnly(s, "m5.large")
+		s.Reach(both...)
+		endShortage(s)
+		s.Check(s.TryApply(discardingDisks(), s.Request(kind.Lines(), lasting, capacity(4), "instance_types: [c5.large]")))
+		s.Eventually("a replacement", func() bool { return len(s.Live()) > 4 })
+		s.Apply(both...)
+		s.Pass(settling)
+		wantNoneEnded(s)
+	})
+}
+
+func TestConsentLapsesWhenAScaleInIsUndoneDuringItsDrain(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		sized := func(n int) []string { return []string{kind.Lines(), lasting, capacity(n), "drain: {timeout: 1m}"} }
+		s.Reach(sized(4)...)
+		s.Check(s.TryApply(discardingDisks(), s.Request(sized(1)...)))
+		s.AwaitHook(spotdv1.Hook_HOOK_DRAIN)
+		expect.Equal(s.T, "the capacity that the plan adds", s.Apply(sized(3)...).Impact.AddedCapacity, 2)
+		s.Pass(settling)
+		expect.Equal(s.T, "the instances that ended", len(ended(s)), 1)
+		s.WantCondition(spotdv1.Reason_REASON_DISKS_AT_RISK, "and 1 more")
+	})
+}

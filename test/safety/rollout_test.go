@@ -123,3 +123,18 @@ func TestSpotAndOnDemandNeverBothTakeTheSurge(t *testing.T) {
 		expect.Equal(s.T, "the most that ran", s.Sim.World().CapacityRange(start, time.Now(), nil).HighestLive, 5)
 	})
 }
+
+func TestAMissingPermissionHoldsARolloutAndDoesNotFailIt(t *testing.T) {
+	simulate(t, func(s *scenario.Scenario) {
+		lines := []string{scenario.EC2Fleet.Lines(balanced), "rollout: {deadline: 2m}"}
+		s.Reach(lines...)
+		s.Sim.AddFault(denial("RegisterTargets"))
+		s.Apply(append(lines, scenario.Image(newImage))...)
+		s.Pass(settling)
+		wantPhase(s, spotdv1.Status_Holding)
+		s.WantCondition(spotdv1.Reason_REASON_PERMISSION, "RegisterTargets")
+		s.Sim.ClearFaults()
+		s.AwaitPhase(spotdv1.Status_Ready)
+		s.WantRunning(1, newImage)
+	})
+}

@@ -183,3 +183,12 @@ func TestASuggestedAWSCommandNamesItsRegion(t *testing.T) {
 		s.WantWords("the fix", s.AwaitCause(spotdv1.Reason_REASON_STOPPED_BY_USER).Fix, "aws ec2 start-instances", id, "--region us-east-1")
 	})
 }
+
+func TestAHeldSurgeIsNotToldToUseFallback(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), capacity(2))
+		startShortage(s)
+		s.Apply(kind.Lines(), capacity(2), scenario.Image(newImage))
+		expect.Equal(s.T, "the fix", s.AwaitCause(spotdv1.Reason_REASON_NO_CAPACITY).Fix, "add instance types or zones")
+	})
+}

@@ -91,12 +91,13 @@ func allowForRestore(d *record.Draft) {
 	}
 }
 
-// noteReturn notices that spotd has been away while instances waited for it.
+// noteReturn notices that instances have waited for spotd while it was away, or was denied the calls that they need.
 func noteReturn(d *record.Draft, lastRead time.Time) {
 	rollout := d.Progress.Rollout
-	last := record.LastOf(timestamppb.New(lastRead), d.Progress.WriteTime, rollout.ReturnTime)
-	if d.Passed(last, max(d.Deadline()/2, time.Minute)) &&
-		slices.ContainsFunc(d.Members, func(m *record.Member) bool { return m.Live() && m.Readiness == record.Unready }) {
+	away := d.Passed(record.LastOf(timestamppb.New(lastRead), d.Progress.WriteTime, rollout.ReturnTime), max(d.Deadline()/2, time.Minute))
+	denied := d.Passed(rollout.ReturnTime, d.Deadline()/4) &&
+		slices.ContainsFunc(d.FailedCalls(cloud.OpTag, cloud.OpConfigure, cloud.OpRegister), func(f *statepb.Failure) bool { return f.Class == cloud.Permission })
+	if (away || denied) && slices.ContainsFunc(d.Members, func(m *record.Member) bool { return m.Live() && m.Readiness == record.Unready }) {
 		rollout.ReturnTime = d.Stamp()
 	}
 }

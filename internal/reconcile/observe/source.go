@@ -58,17 +58,25 @@ func (s launchSources) traceInFleet(m *record.Member, seen *cloud.Instance) {
 	// hadThesePools is set if the fleet had its present pools when it launched the instance.
 	sinceLastPools := seen.LaunchTime.After(g.PoolsTime.AsTime().Add(record.LaunchSlack))
 	hadThesePools := sinceLastPools && !g.Change.GetPools() && !g.Resend.GetPools()
-	switch known := s.blueprintOf(seen.Template, m.Instance, pools); {
-	case known != 0 && !inherited:
+	known := s.blueprintOf(seen.Template, m.Instance, pools)
+	// What a fleet launches from pools that others gave it is drift, and is not outdated.
+	byOthers := (pool == nil || known != pool.Blueprint) && sinceLastPools && s.hasOthersPools(g)
+	switch {
+	case known != 0 && !inherited && !byOthers:
 		stored.Blueprint = known
 	case hadThesePools || inherited || seen.Template != nil:
 		stored.Blueprint = cmp.Or(pool, pools.List[0]).Blueprint
 		stored.Foreign = seen.Template != nil && !inherited && g.AdoptedOverrides == nil
 	}
-	// Unless an earlier or an unanswered call of spotd's explains an unknown pool, others gave it to the fleet.
-	if pool == nil && (hadThesePools || inherited || sinceLastPools && len(g.Unanswered) == 0) {
+	if pool == nil && (hadThesePools || inherited || byOthers) {
 		stored.OutsidePools, stored.Foreign = true, !inherited
 	}
+}
+
+// hasOthersPools reports whether the read shows a fleet with pools that no call of spotd's explains.
+func (s launchSources) hasOthersPools(g *record.Group) bool {
+	seen := s.groups[g.ID()]
+	return seen != nil && g.AdoptedOverrides == nil && len(g.Unanswered) == 0 && !hasPools(seen, g.Config.Overrides) && !hasPools(seen, g.Sent().Overrides)
 }
 
 func weigh(g *record.Group, pool *statepb.Pool, seen *cloud.Instance) float64 {

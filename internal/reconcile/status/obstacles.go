@@ -49,6 +49,17 @@ func obstacles(v View, s *spotdv1.Status) (list []*spotdv1.Condition) {
 func explainShortfall(v View, s *spotdv1.Status, f *statepb.Failure) *spotdv1.Condition {
 	d, c := v.Draft, explain(v.Draft, f)
 	policy, spot, want := d.Active.Spec.Fallback, s.RunningCapacity-s.OnDemandCapacity, v.Input.Want[capacity.Spot]
+	switch {
+	case !record.IsShortage(f) || d.Active.OneTime():
+	case capacity.Covers(spot, want): // only a surge is held, which fallback does not cover
+		if f.Class == statepb.ErrorClass_ERROR_CLASS_QUOTA && v.Goal.Surge > 0 {
+			c.Fix += ", or set rollout.surge to 0, which ends each instance before it replaces it"
+		}
+	case policy != nil:
+		c.Fix += ", or raise fallback.max_capacity"
+	case !d.Active.KeepsDisks():
+		c.Fix += ", or set fallback to use on-demand capacity"
+	}
 	coverFails := v.Goal.FallbackFleet != nil && v.Goal.FallbackFleet.Trouble != nil || d.Retry(statepb.Operation_OPERATION_CREATE_FALLBACK, "") != nil
 	if record.IsShortage(f) && policy != nil && !coverFails && !capacity.Covers(spot, want) && capacity.Covers(spot+float64(policy.GetMaxCapacity()), want) {
 		c.WaitingHelps, c.Fix = true, "none needed: fallback covers it with on-demand capacity"
@@ -82,28 +93,22 @@ var serviceRoles = map[spotdv1.Kind]struct{ name, service string }{
 func explain(d *record.Draft, f *statepb.Failure) *spotdv1.Condition {
 	c := record.Refusal(f)
 	say := func(reason spotdv1.Reason, message, fix string) { c.Reason, c.Message, c.Fix = reason, message, fix }
-	orFallback := ", or set fallback to use on-demand capacity"
-	if d.Active.Spec.Fallback != nil {
-		orFallback = ", or raise fallback.max_capacity"
-	} else if d.Active.KeepsDisks() || d.Active.OneTime() {
-		orFallback = "" // it would be refused
-	}
 	switch f.Class {
 	case statepb.ErrorClass_ERROR_CLASS_NO_CAPACITY:
-		say(spotdv1.Reason_REASON_NO_CAPACITY, "EC2 has no capacity in the request's pools", byEditing(d, "add instance types or zones"+orFallback))
+		say(spotdv1.Reason_REASON_NO_CAPACITY, "EC2 has no capacity in the request's pools", byEditing(d, "add instance types or zones"))
 		if c.WaitingHelps = true; d.Active.KeepsDisks() && len(matching(d, func(m *record.Member) bool { return !m.Gone() })) >= int(record.Total(d.Progress.Target.Value)) && !d.Active.UsesFleet() {
 			c.Fix = "wait: EC2 starts a stopped instance again only in its own pool"
 		}
 	case statepb.ErrorClass_ERROR_CLASS_PRICE_TOO_LOW:
-		say(spotdv1.Reason_REASON_PRICE_TOO_LOW, "the Spot price is above the request's limit", byEditing(d, "raise or remove max_price"+orFallback))
+		say(spotdv1.Reason_REASON_PRICE_TOO_LOW, "the Spot price is above the request's limit", byEditing(d, "raise or remove max_price"))
 		if !d.Active.UsesFleet() {
-			c.Fix = byReplacing(d, "raise or remove max_price"+orFallback)
+			c.Fix = byReplacing(d, "raise or remove max_price")
 		}
 	case statepb.ErrorClass_ERROR_CLASS_PRICE_CAP:
 		say(spotdv1.Reason_REASON_PRICE_CAP, "the price cap is reached: another instance would cost more than fleet.max_total_price allows",
 			byReplacing(d, "ask for less, or raise or remove fleet.max_total_price"))
 	case statepb.ErrorClass_ERROR_CLASS_QUOTA:
-		say(spotdv1.Reason_REASON_QUOTA, "an EC2 quota of the account is used up", "raise the quota"+orFallback)
+		say(spotdv1.Reason_REASON_QUOTA, "an EC2 quota of the account is used up", "raise the quota")
 	case statepb.ErrorClass_ERROR_CLASS_REFUSED:
 		c.Fix = byEditing(d, "correct the spec and apply it")
 	case statepb.ErrorClass_ERROR_CLASS_BAD_ROLE:
