@@ -54,6 +54,9 @@ func progressToFormat2(old *statepb.Format1_Progress, p *statepb.Progress) {
 	} else if sent != 0 {
 		p.Target = &statepb.Target{SentGeneration: sent}
 	}
+	if p.Target != nil {
+		p.Target.Lowered = true // format 1 trimmed down to the last light instance, and may have been about to
+	}
 	if old.LaunchedCapacity > 0 {
 		p.OneTime = &statepb.OneTime{LaunchedCapacity: old.LaunchedCapacity}
 	}

@@ -44,9 +44,9 @@ var dropped = map[string]string{
 
 // conversions have a message of format 1, and all that it becomes.
 var conversions = []struct{ message, from, to string }{
-	{"Progress", `status {observed_generation: 7}`, `status {observed_generation: 7} target {sent_generation: 7}`},
+	{"Progress", `status {observed_generation: 7}`, `status {observed_generation: 7} target {lowered: true sent_generation: 7}`},
 	{"Progress", `status {observed_generation: 7} outside {targets {spot: 5 on_demand: 1} generation: 6 time {seconds: 9}}`,
-		`status {observed_generation: 7} target {sent_generation: 7 value {spot: 5 on_demand: 1} source: TARGET_SOURCE_OUTSIDE time {seconds: 9}}`},
+		`status {observed_generation: 7} target {lowered: true sent_generation: 7 value {spot: 5 on_demand: 1} source: TARGET_SOURCE_OUTSIDE time {seconds: 9}}`},
 	{"Progress", `launched_capacity: 2.5`, `one_time {launched_capacity: 2.5}`},
 	{"Progress", `rollout {refusal {reason: REASON_REFUSED code: "c" detail: "d" since {seconds: 9}}}`,
 		`rollout {refusal {class: ERROR_CLASS_REFUSED code: "c" message: "d" since {seconds: 9}}}`},
