@@ -9,7 +9,7 @@ import (
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
-// standingConsent has the instances that a stored consent covers, less those that were outdated and that an edit makes current again.
+// standingConsent has the instances that a stored consent covers, less those that were outdated and that an edit makes up to date again.
 func standingConsent(env Env, before, after *record.Record) map[string]bool {
 	consented := map[string]bool{}
 	if before == nil || before.Desired.DiskConsent == nil {
@@ -17,7 +17,7 @@ func standingConsent(env Env, before, after *record.Record) map[string]bool {
 	}
 	was, now := open(env, before), open(env, after)
 	for _, m := range was.Members {
-		consented[m.ID()] = !m.Protected() && (m.Current() || !now.Member(m.ID()).Current())
+		consented[m.ID()] = !m.Protected() && (m.UpToDate() || !now.Member(m.ID()).UpToDate())
 	}
 	return consented
 }

@@ -132,11 +132,14 @@ func (m *Member) Launch() *spotdv1.Launch {
 	return m.draft.Blueprint(m.Blueprint).GetBlueprint().GetLaunch()
 }
 
-// Current reports whether the active revision would launch an instance like it, in its group.
-func (m *Member) Current() bool {
+// Current reports whether it is up to date, in a group that can serve the active revision.
+func (m *Member) Current() bool { return m.Group.Current() && m.UpToDate() }
+
+// UpToDate reports whether the active revision would launch an instance like it, whatever has become of its group.
+func (m *Member) UpToDate() bool {
 	allowed := m.draft.Active.Allowed
 	switch {
-	case !m.Group.Current():
+	case !m.Group.described:
 		return false
 	case m.Blueprint == 0 || !m.Group.IsFleet():
 		return true // a guess could end a good instance, and a Spot Instance request is judged as a whole

@@ -379,6 +379,16 @@ func TestConsentLapsesWhenARemovedPoolIsPutBack(t *testing.T) {
 	})
 }
 
+func TestConsentLapsesWhenAnImageIsPutBackDuringADrain(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		lines := []string{kind.Lines(), lasting, "drain: {timeout: 1m}"}
+		s.Reach(lines...)
+		s.Check(s.TryApply(discardingDisks(), s.Request(append(lines, scenario.Image(newImage))...)))
+		original := s.AwaitHook(spotdv1.Hook_HOOK_DRAIN)[0]
+		expect.Equal(s.T, "whether the plan names it", slices.Contains(s.Plan(lines...).Impact.DiscardedInstances, original), true)
+	})
+}
+
 func TestConsentLapsesWhenAScaleInIsUndoneDuringItsDrain(t *testing.T) {
 	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
 		sized := func(n int) []string { return []string{kind.Lines(), lasting, capacity(n), "drain: {timeout: 1m}"} }
