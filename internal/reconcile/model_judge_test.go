@@ -105,6 +105,11 @@ func (j *judge) accepted(impact *spotdv1.Impact, isScale, discardDisks bool) {
 	if j.planned += float64(impact.RemovedInstances + impact.ReplacedInstances); impact.Uncertain {
 		j.planned = math.Inf(1)
 	}
+	if !isScale { // consent lapses for what is up to date again, so that stays
+		j.extra += j.ec2.capacity(func(i *modelInstance) bool {
+			return i.live() && i.history.consented && i.Image == j.spec.Launch.GetImage()
+		})
+	}
 	if impact.DiscardsDisks { // the launches that it could not name stay
 		j.extra += j.heaviest * max(0, float64(impact.RemovedInstances+impact.ReplacedInstances)-float64(len(impact.DiscardedInstances)))
 	}
