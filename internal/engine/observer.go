@@ -16,9 +16,9 @@ import (
 const (
 	// auditSweeps is how many sweeps go by between reads of what rarely changes.
 	auditSweeps = 40
-	// templatesPerSweep is how many requests have their launch templates checked in one sweep, which takes
-	// one call. Their versions take a call each, so only one request has them checked.
-	templatesPerSweep = 200
+	// templatesPerSweep is how many requests have their launch templates checked in one sweep. One call takes
+	// 200, and a request may have several. Versions take a call each, so only one request has them checked.
+	templatesPerSweep = 150
 	// earlyShare lets a read take along workers that have waited most of their time.
 	earlyShare = 2
 )
