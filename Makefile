@@ -50,7 +50,7 @@ lint: $(BUF) $(LINTER)
 	$(LINTER) run ./...
 	$(BUF) lint
 
-# Holds the API and the stored messages to those of the last release.
+# Holds the API to that of the last release, and the stored messages to those of their format.
 breaking: $(BUF)
 	$(BUF) breaking proto --against $(BASELINE)/api.binpb
 	$(BUF) breaking internal/statepb --against $(BASELINE)/state.binpb
