@@ -401,3 +401,14 @@ func TestConsentLapsesWhenAScaleInIsUndoneDuringItsDrain(t *testing.T) {
 		s.WantCondition(spotdv1.Reason_REASON_DISKS_AT_RISK, "and 1 more")
 	})
 }
+
+func TestAReleaseAsksForNoConsent(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), lasting)
+		s.Release()
+		for _, event := range s.Events(spotdv1.EventType_EVENT_TYPE_STATUS) {
+			expect.Equal(s.T, "the conditions of "+event.Message, len(event.GetStatus().GetConditions()), 0)
+		}
+		wantNoneEnded(s)
+	})
+}

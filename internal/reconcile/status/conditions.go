@@ -13,6 +13,7 @@ import (
 	"github.com/spotd-project/spotd/internal/reconcile/capacity"
 	"github.com/spotd-project/spotd/internal/reconcile/goal"
 	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
 )
 
 // conditions lists what is wrong or worth knowing: first what blocks, and within
@@ -156,7 +157,7 @@ func lacksConsent(v View) *spotdv1.Condition {
 	kept := matching(d, func(m *record.Member) bool {
 		return !m.Gone() && m.Protected() && (m.Spent() || v.Goal.Unwanted(m) != 0)
 	})
-	if len(kept) == 0 {
+	if len(kept) == 0 || d.Desired.Deletion == statepb.Deletion_DELETION_RELEASE { // a release ends nothing
 		return nil
 	}
 	fix := "save what you need of their disks, and apply the request again with --discard-disks=" + d.Name()
