@@ -35,6 +35,8 @@ const (
 	Action_ACTION_UPDATE Action = 3
 	// It is created from EC2 objects that exist.
 	Action_ACTION_ADOPT Action = 4
+	// It is deleted, because it meets prune_selector and the input lacks it.
+	Action_ACTION_DELETE Action = 5
 )
 
 // Enum value maps for Action.
@@ -45,6 +47,7 @@ var (
 		2: "ACTION_CREATE",
 		3: "ACTION_UPDATE",
 		4: "ACTION_ADOPT",
+		5: "ACTION_DELETE",
 	}
 	Action_value = map[string]int32{
 		"ACTION_UNSPECIFIED": 0,
@@ -52,6 +55,7 @@ var (
 		"ACTION_CREATE":      2,
 		"ACTION_UPDATE":      3,
 		"ACTION_ADOPT":       4,
+		"ACTION_DELETE":      5,
 	}
 )
 
@@ -148,7 +152,7 @@ type Plan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The request's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Whether the request is created, changed or left alone.
+	// Whether the request is created, changed, deleted or left alone.
 	Action Action `protobuf:"varint,2,opt,name=action,proto3,enum=spotd.v1.Action" json:"action,omitempty"`
 	// The kind that the request has afterwards.
 	Kind Kind `protobuf:"varint,3,opt,name=kind,proto3,enum=spotd.v1.Kind" json:"kind,omitempty"`
@@ -794,13 +798,14 @@ const file_spotd_v1_plan_proto_rawDesc = "" +
 	"\x11started_instances\x18\x15 \x01(\x05R\x10startedInstancesB\x19\n" +
 	"\x17_hourly_spot_cost_afterB\x15\n" +
 	"\x13_likely_hourly_costB\x14\n" +
-	"\x12_worst_hourly_cost*i\n" +
+	"\x12_worst_hourly_cost*|\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vACTION_NONE\x10\x01\x12\x11\n" +
 	"\rACTION_CREATE\x10\x02\x12\x11\n" +
 	"\rACTION_UPDATE\x10\x03\x12\x10\n" +
-	"\fACTION_ADOPT\x10\x04*l\n" +
+	"\fACTION_ADOPT\x10\x04\x12\x11\n" +
+	"\rACTION_DELETE\x10\x05*l\n" +
 	"\x06Effect\x12\x16\n" +
 	"\x12EFFECT_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fEFFECT_LOCAL\x10\x01\x12\x11\n" +

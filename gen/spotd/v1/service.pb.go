@@ -727,7 +727,9 @@ type PlanRequest struct {
 	// The requests, as they would be applied.
 	SpotRequests []*SpotRequest `protobuf:"bytes,1,rep,name=spot_requests,json=spotRequests,proto3" json:"spot_requests,omitempty"`
 	// Allows adopting objects that carry another spotd's tags.
-	TakeOver      bool `protobuf:"varint,2,opt,name=take_over,json=takeOver,proto3" json:"take_over,omitempty"`
+	TakeOver bool `protobuf:"varint,2,opt,name=take_over,json=takeOver,proto3" json:"take_over,omitempty"`
+	// See ApplyRequest.prune_selector.
+	PruneSelector string `protobuf:"bytes,3,opt,name=prune_selector,json=pruneSelector,proto3" json:"prune_selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -776,10 +778,18 @@ func (x *PlanRequest) GetTakeOver() bool {
 	return false
 }
 
+func (x *PlanRequest) GetPruneSelector() string {
+	if x != nil {
+		return x.PruneSelector
+	}
+	return ""
+}
+
 // What Apply would do.
 type PlanResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One plan for each request, in the order given.
+	// One plan for each request, in the order given, and then one for each that
+	// would be pruned, in order of name.
 	Plans []*Plan `protobuf:"bytes,1,rep,name=plans,proto3" json:"plans,omitempty"`
 	// Binds an Apply to this plan: see ApplyRequest.plan_etag.
 	Etag          string `protobuf:"bytes,2,opt,name=etag,proto3" json:"etag,omitempty"`
@@ -960,8 +970,14 @@ type ApplyRequest struct {
 	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Allows the same for the requests with these names, and for no others.
 	DiscardDisksOf []string `protobuf:"bytes,6,rep,name=discard_disks_of,json=discardDisksOf,proto3" json:"discard_disks_of,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// If set, the stored requests whose labels meet this, and that spot_requests
+	// does not name, are deleted in the same transaction. spot_requests must then
+	// not be empty. See ListSpotRequestsRequest.label_selector.
+	PruneSelector string `protobuf:"bytes,7,opt,name=prune_selector,json=pruneSelector,proto3" json:"prune_selector,omitempty"`
+	// Allows ending the protected instances of pruned requests.
+	EndProtected  bool `protobuf:"varint,8,opt,name=end_protected,json=endProtected,proto3" json:"end_protected,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApplyRequest) Reset() {
@@ -1036,10 +1052,25 @@ func (x *ApplyRequest) GetDiscardDisksOf() []string {
 	return nil
 }
 
+func (x *ApplyRequest) GetPruneSelector() string {
+	if x != nil {
+		return x.PruneSelector
+	}
+	return ""
+}
+
+func (x *ApplyRequest) GetEndProtected() bool {
+	if x != nil {
+		return x.EndProtected
+	}
+	return false
+}
+
 // What Apply accepted.
 type ApplyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One result for each request, in the order given.
+	// One result for each request, in the order given, and then one for each that
+	// is pruned, in order of name.
 	Results       []*ApplyResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3195,10 +3226,12 @@ type ServerInfo struct {
 	SandboxUrl string `protobuf:"bytes,5,opt,name=sandbox_url,json=sandboxUrl,proto3" json:"sandbox_url,omitempty"`
 	// Who the daemon takes the caller to be.
 	Caller string `protobuf:"bytes,6,opt,name=caller,proto3" json:"caller,omitempty"`
-	// The caller's role: viewer, operator or admin.
+	// The caller's role for every request: none, viewer, planner, operator or admin.
 	Role string `protobuf:"bytes,7,opt,name=role,proto3" json:"role,omitempty"`
 	// The leader's address, if this daemon is one of several replicas.
-	Leader        string `protobuf:"bytes,8,opt,name=leader,proto3" json:"leader,omitempty"`
+	Leader string `protobuf:"bytes,8,opt,name=leader,proto3" json:"leader,omitempty"`
+	// The caller's grants that are limited to some requests.
+	ScopedGrants  []*ScopedGrant `protobuf:"bytes,9,rep,name=scoped_grants,json=scopedGrants,proto3" json:"scoped_grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3289,6 +3322,68 @@ func (x *ServerInfo) GetLeader() string {
 	return ""
 }
 
+func (x *ServerInfo) GetScopedGrants() []*ScopedGrant {
+	if x != nil {
+		return x.ScopedGrants
+	}
+	return nil
+}
+
+// A role for the requests whose labels meet a selector.
+type ScopedGrant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The role.
+	Role string `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
+	// The selector; see ListSpotRequestsRequest.
+	LabelSelector string `protobuf:"bytes,2,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScopedGrant) Reset() {
+	*x = ScopedGrant{}
+	mi := &file_spotd_v1_service_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScopedGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScopedGrant) ProtoMessage() {}
+
+func (x *ScopedGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_spotd_v1_service_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScopedGrant.ProtoReflect.Descriptor instead.
+func (*ScopedGrant) Descriptor() ([]byte, []int) {
+	return file_spotd_v1_service_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *ScopedGrant) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *ScopedGrant) GetLabelSelector() string {
+	if x != nil {
+		return x.LabelSelector
+	}
+	return ""
+}
+
 var File_spotd_v1_service_proto protoreflect.FileDescriptor
 
 const file_spotd_v1_service_proto_rawDesc = "" +
@@ -3334,10 +3429,11 @@ const file_spotd_v1_service_proto_rawDesc = "" +
 	"\x19ReleaseSpotRequestRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"f\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\x8d\x01\n" +
 	"\vPlanRequest\x12:\n" +
 	"\rspot_requests\x18\x01 \x03(\v2\x15.spotd.v1.SpotRequestR\fspotRequests\x12\x1b\n" +
-	"\ttake_over\x18\x02 \x01(\bR\btakeOver\"H\n" +
+	"\ttake_over\x18\x02 \x01(\bR\btakeOver\x12%\n" +
+	"\x0eprune_selector\x18\x03 \x01(\tR\rpruneSelector\"H\n" +
 	"\fPlanResponse\x12$\n" +
 	"\x05plans\x18\x01 \x03(\v2\x0e.spotd.v1.PlanR\x05plans\x12\x12\n" +
 	"\x04etag\x18\x02 \x01(\tR\x04etag\"\x8a\x01\n" +
@@ -3348,7 +3444,7 @@ const file_spotd_v1_service_proto_rawDesc = "" +
 	"incomplete\x18\x03 \x01(\bR\n" +
 	"incomplete\"A\n" +
 	"\x10DiagnoseResponse\x12-\n" +
-	"\bfindings\x18\x01 \x03(\v2\x11.spotd.v1.FindingR\bfindings\"\xf2\x01\n" +
+	"\bfindings\x18\x01 \x03(\v2\x11.spotd.v1.FindingR\bfindings\"\xbe\x02\n" +
 	"\fApplyRequest\x12:\n" +
 	"\rspot_requests\x18\x01 \x03(\v2\x15.spotd.v1.SpotRequestR\fspotRequests\x12\x1b\n" +
 	"\tplan_etag\x18\x02 \x01(\tR\bplanEtag\x12#\n" +
@@ -3356,7 +3452,9 @@ const file_spotd_v1_service_proto_rawDesc = "" +
 	"\ttake_over\x18\x04 \x01(\bR\btakeOver\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12(\n" +
-	"\x10discard_disks_of\x18\x06 \x03(\tR\x0ediscardDisksOf\"@\n" +
+	"\x10discard_disks_of\x18\x06 \x03(\tR\x0ediscardDisksOf\x12%\n" +
+	"\x0eprune_selector\x18\a \x01(\tR\rpruneSelector\x12#\n" +
+	"\rend_protected\x18\b \x01(\bR\fendProtected\"@\n" +
 	"\rApplyResponse\x12/\n" +
 	"\aresults\x18\x01 \x03(\v2\x15.spotd.v1.ApplyResultR\aresults\"k\n" +
 	"\vApplyResult\x128\n" +
@@ -3497,7 +3595,7 @@ const file_spotd_v1_service_proto_rawDesc = "" +
 	"\x0eBackupResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\"\x16\n" +
-	"\x14GetServerInfoRequest\"\xd8\x01\n" +
+	"\x14GetServerInfoRequest\"\x94\x02\n" +
 	"\n" +
 	"ServerInfo\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x19\n" +
@@ -3508,7 +3606,11 @@ const file_spotd_v1_service_proto_rawDesc = "" +
 	"sandboxUrl\x12\x16\n" +
 	"\x06caller\x18\x06 \x01(\tR\x06caller\x12\x12\n" +
 	"\x04role\x18\a \x01(\tR\x04role\x12\x16\n" +
-	"\x06leader\x18\b \x01(\tR\x06leader*\xde\x03\n" +
+	"\x06leader\x18\b \x01(\tR\x06leader\x12:\n" +
+	"\rscoped_grants\x18\t \x03(\v2\x15.spotd.v1.ScopedGrantR\fscopedGrants\"H\n" +
+	"\vScopedGrant\x12\x12\n" +
+	"\x04role\x18\x01 \x01(\tR\x04role\x12%\n" +
+	"\x0elabel_selector\x18\x02 \x01(\tR\rlabelSelector*\xde\x03\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ERROR_REASON_INVALID\x10\x01\x12\x1a\n" +
@@ -3580,7 +3682,7 @@ func file_spotd_v1_service_proto_rawDescGZIP() []byte {
 }
 
 var file_spotd_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_spotd_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_spotd_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_spotd_v1_service_proto_goTypes = []any{
 	(ErrorReason)(0),                   // 0: spotd.v1.ErrorReason
 	(Platform)(0),                      // 1: spotd.v1.Platform
@@ -3633,112 +3735,114 @@ var file_spotd_v1_service_proto_goTypes = []any{
 	(*BackupResponse)(nil),             // 48: spotd.v1.BackupResponse
 	(*GetServerInfoRequest)(nil),       // 49: spotd.v1.GetServerInfoRequest
 	(*ServerInfo)(nil),                 // 50: spotd.v1.ServerInfo
-	(*SpotRequest)(nil),                // 51: spotd.v1.SpotRequest
-	(*fieldmaskpb.FieldMask)(nil),      // 52: google.protobuf.FieldMask
-	(*durationpb.Duration)(nil),        // 53: google.protobuf.Duration
-	(*Plan)(nil),                       // 54: spotd.v1.Plan
-	(*Finding)(nil),                    // 55: spotd.v1.Finding
-	(*timestamppb.Timestamp)(nil),      // 56: google.protobuf.Timestamp
-	(*Change)(nil),                     // 57: spotd.v1.Change
-	(*Instance)(nil),                   // 58: spotd.v1.Instance
-	(Hook)(0),                          // 59: spotd.v1.Hook
-	(*Event)(nil),                      // 60: spotd.v1.Event
-	(*Spec)(nil),                       // 61: spotd.v1.Spec
+	(*ScopedGrant)(nil),                // 51: spotd.v1.ScopedGrant
+	(*SpotRequest)(nil),                // 52: spotd.v1.SpotRequest
+	(*fieldmaskpb.FieldMask)(nil),      // 53: google.protobuf.FieldMask
+	(*durationpb.Duration)(nil),        // 54: google.protobuf.Duration
+	(*Plan)(nil),                       // 55: spotd.v1.Plan
+	(*Finding)(nil),                    // 56: spotd.v1.Finding
+	(*timestamppb.Timestamp)(nil),      // 57: google.protobuf.Timestamp
+	(*Change)(nil),                     // 58: spotd.v1.Change
+	(*Instance)(nil),                   // 59: spotd.v1.Instance
+	(Hook)(0),                          // 60: spotd.v1.Hook
+	(*Event)(nil),                      // 61: spotd.v1.Event
+	(*Spec)(nil),                       // 62: spotd.v1.Spec
 }
 var file_spotd_v1_service_proto_depIdxs = []int32{
-	51, // 0: spotd.v1.CreateSpotRequestRequest.spot_request:type_name -> spotd.v1.SpotRequest
-	51, // 1: spotd.v1.ListSpotRequestsResponse.spot_requests:type_name -> spotd.v1.SpotRequest
-	51, // 2: spotd.v1.UpdateSpotRequestRequest.spot_request:type_name -> spotd.v1.SpotRequest
-	52, // 3: spotd.v1.UpdateSpotRequestRequest.update_mask:type_name -> google.protobuf.FieldMask
-	53, // 4: spotd.v1.HoldTargetRequest.duration:type_name -> google.protobuf.Duration
-	51, // 5: spotd.v1.PlanRequest.spot_requests:type_name -> spotd.v1.SpotRequest
-	54, // 6: spotd.v1.PlanResponse.plans:type_name -> spotd.v1.Plan
-	51, // 7: spotd.v1.DiagnoseRequest.spot_requests:type_name -> spotd.v1.SpotRequest
-	55, // 8: spotd.v1.DiagnoseResponse.findings:type_name -> spotd.v1.Finding
-	51, // 9: spotd.v1.ApplyRequest.spot_requests:type_name -> spotd.v1.SpotRequest
+	52, // 0: spotd.v1.CreateSpotRequestRequest.spot_request:type_name -> spotd.v1.SpotRequest
+	52, // 1: spotd.v1.ListSpotRequestsResponse.spot_requests:type_name -> spotd.v1.SpotRequest
+	52, // 2: spotd.v1.UpdateSpotRequestRequest.spot_request:type_name -> spotd.v1.SpotRequest
+	53, // 3: spotd.v1.UpdateSpotRequestRequest.update_mask:type_name -> google.protobuf.FieldMask
+	54, // 4: spotd.v1.HoldTargetRequest.duration:type_name -> google.protobuf.Duration
+	52, // 5: spotd.v1.PlanRequest.spot_requests:type_name -> spotd.v1.SpotRequest
+	55, // 6: spotd.v1.PlanResponse.plans:type_name -> spotd.v1.Plan
+	52, // 7: spotd.v1.DiagnoseRequest.spot_requests:type_name -> spotd.v1.SpotRequest
+	56, // 8: spotd.v1.DiagnoseResponse.findings:type_name -> spotd.v1.Finding
+	52, // 9: spotd.v1.ApplyRequest.spot_requests:type_name -> spotd.v1.SpotRequest
 	16, // 10: spotd.v1.ApplyResponse.results:type_name -> spotd.v1.ApplyResult
-	51, // 11: spotd.v1.ApplyResult.spot_request:type_name -> spotd.v1.SpotRequest
-	54, // 12: spotd.v1.ApplyResult.plan:type_name -> spotd.v1.Plan
+	52, // 11: spotd.v1.ApplyResult.spot_request:type_name -> spotd.v1.SpotRequest
+	55, // 12: spotd.v1.ApplyResult.plan:type_name -> spotd.v1.Plan
 	23, // 13: spotd.v1.ListRevisionsResponse.revisions:type_name -> spotd.v1.Revision
-	56, // 14: spotd.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	57, // 15: spotd.v1.Revision.changes:type_name -> spotd.v1.Change
-	58, // 16: spotd.v1.ListInstancesResponse.instances:type_name -> spotd.v1.Instance
-	59, // 17: spotd.v1.ConfirmInstanceRequest.hook:type_name -> spotd.v1.Hook
-	53, // 18: spotd.v1.ProtectInstancesRequest.duration:type_name -> google.protobuf.Duration
-	58, // 19: spotd.v1.ProtectInstancesResponse.instances:type_name -> spotd.v1.Instance
-	58, // 20: spotd.v1.UnprotectInstancesResponse.instances:type_name -> spotd.v1.Instance
-	56, // 21: spotd.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
-	60, // 22: spotd.v1.ListEventsResponse.events:type_name -> spotd.v1.Event
-	51, // 23: spotd.v1.WatchResponse.snapshot:type_name -> spotd.v1.SpotRequest
-	58, // 24: spotd.v1.WatchResponse.instances:type_name -> spotd.v1.Instance
-	60, // 25: spotd.v1.WatchResponse.events:type_name -> spotd.v1.Event
-	61, // 26: spotd.v1.InspectResponse.spec:type_name -> spotd.v1.Spec
-	58, // 27: spotd.v1.InspectResponse.instances:type_name -> spotd.v1.Instance
+	57, // 14: spotd.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	58, // 15: spotd.v1.Revision.changes:type_name -> spotd.v1.Change
+	59, // 16: spotd.v1.ListInstancesResponse.instances:type_name -> spotd.v1.Instance
+	60, // 17: spotd.v1.ConfirmInstanceRequest.hook:type_name -> spotd.v1.Hook
+	54, // 18: spotd.v1.ProtectInstancesRequest.duration:type_name -> google.protobuf.Duration
+	59, // 19: spotd.v1.ProtectInstancesResponse.instances:type_name -> spotd.v1.Instance
+	59, // 20: spotd.v1.UnprotectInstancesResponse.instances:type_name -> spotd.v1.Instance
+	57, // 21: spotd.v1.ListEventsRequest.since:type_name -> google.protobuf.Timestamp
+	61, // 22: spotd.v1.ListEventsResponse.events:type_name -> spotd.v1.Event
+	52, // 23: spotd.v1.WatchResponse.snapshot:type_name -> spotd.v1.SpotRequest
+	59, // 24: spotd.v1.WatchResponse.instances:type_name -> spotd.v1.Instance
+	61, // 25: spotd.v1.WatchResponse.events:type_name -> spotd.v1.Event
+	62, // 26: spotd.v1.InspectResponse.spec:type_name -> spotd.v1.Spec
+	59, // 27: spotd.v1.InspectResponse.instances:type_name -> spotd.v1.Instance
 	42, // 28: spotd.v1.ListStraysResponse.strays:type_name -> spotd.v1.Stray
-	56, // 29: spotd.v1.ListPricesRequest.start_time:type_name -> google.protobuf.Timestamp
+	57, // 29: spotd.v1.ListPricesRequest.start_time:type_name -> google.protobuf.Timestamp
 	1,  // 30: spotd.v1.ListPricesRequest.platform:type_name -> spotd.v1.Platform
 	45, // 31: spotd.v1.ListPricesResponse.histories:type_name -> spotd.v1.PriceHistory
 	46, // 32: spotd.v1.PriceHistory.prices:type_name -> spotd.v1.Price
-	56, // 33: spotd.v1.Price.time:type_name -> google.protobuf.Timestamp
-	2,  // 34: spotd.v1.SpotRequestService.CreateSpotRequest:input_type -> spotd.v1.CreateSpotRequestRequest
-	3,  // 35: spotd.v1.SpotRequestService.GetSpotRequest:input_type -> spotd.v1.GetSpotRequestRequest
-	4,  // 36: spotd.v1.SpotRequestService.ListSpotRequests:input_type -> spotd.v1.ListSpotRequestsRequest
-	6,  // 37: spotd.v1.SpotRequestService.UpdateSpotRequest:input_type -> spotd.v1.UpdateSpotRequestRequest
-	7,  // 38: spotd.v1.SpotRequestService.HoldTarget:input_type -> spotd.v1.HoldTargetRequest
-	8,  // 39: spotd.v1.SpotRequestService.DeleteSpotRequest:input_type -> spotd.v1.DeleteSpotRequestRequest
-	9,  // 40: spotd.v1.SpotRequestService.ReleaseSpotRequest:input_type -> spotd.v1.ReleaseSpotRequestRequest
-	10, // 41: spotd.v1.SpotRequestService.Plan:input_type -> spotd.v1.PlanRequest
-	14, // 42: spotd.v1.SpotRequestService.Apply:input_type -> spotd.v1.ApplyRequest
-	17, // 43: spotd.v1.SpotRequestService.Pause:input_type -> spotd.v1.PauseRequest
-	19, // 44: spotd.v1.SpotRequestService.Resume:input_type -> spotd.v1.ResumeRequest
-	21, // 45: spotd.v1.SpotRequestService.ListRevisions:input_type -> spotd.v1.ListRevisionsRequest
-	24, // 46: spotd.v1.SpotRequestService.UndoRollout:input_type -> spotd.v1.UndoRolloutRequest
-	25, // 47: spotd.v1.SpotRequestService.RetryRollout:input_type -> spotd.v1.RetryRolloutRequest
-	26, // 48: spotd.v1.SpotRequestService.ListInstances:input_type -> spotd.v1.ListInstancesRequest
-	28, // 49: spotd.v1.SpotRequestService.ConfirmInstance:input_type -> spotd.v1.ConfirmInstanceRequest
-	29, // 50: spotd.v1.SpotRequestService.ProtectInstances:input_type -> spotd.v1.ProtectInstancesRequest
-	31, // 51: spotd.v1.SpotRequestService.UnprotectInstances:input_type -> spotd.v1.UnprotectInstancesRequest
-	33, // 52: spotd.v1.SpotRequestService.RetireInstances:input_type -> spotd.v1.RetireInstancesRequest
-	34, // 53: spotd.v1.SpotRequestService.ListEvents:input_type -> spotd.v1.ListEventsRequest
-	36, // 54: spotd.v1.SpotRequestService.Watch:input_type -> spotd.v1.WatchRequest
-	38, // 55: spotd.v1.SpotRequestService.Inspect:input_type -> spotd.v1.InspectRequest
-	40, // 56: spotd.v1.SpotRequestService.ListStrays:input_type -> spotd.v1.ListStraysRequest
-	43, // 57: spotd.v1.SpotRequestService.ListPrices:input_type -> spotd.v1.ListPricesRequest
-	47, // 58: spotd.v1.SpotRequestService.Backup:input_type -> spotd.v1.BackupRequest
-	12, // 59: spotd.v1.SpotRequestService.Diagnose:input_type -> spotd.v1.DiagnoseRequest
-	49, // 60: spotd.v1.SpotRequestService.GetServerInfo:input_type -> spotd.v1.GetServerInfoRequest
-	51, // 61: spotd.v1.SpotRequestService.CreateSpotRequest:output_type -> spotd.v1.SpotRequest
-	51, // 62: spotd.v1.SpotRequestService.GetSpotRequest:output_type -> spotd.v1.SpotRequest
-	5,  // 63: spotd.v1.SpotRequestService.ListSpotRequests:output_type -> spotd.v1.ListSpotRequestsResponse
-	51, // 64: spotd.v1.SpotRequestService.UpdateSpotRequest:output_type -> spotd.v1.SpotRequest
-	51, // 65: spotd.v1.SpotRequestService.HoldTarget:output_type -> spotd.v1.SpotRequest
-	51, // 66: spotd.v1.SpotRequestService.DeleteSpotRequest:output_type -> spotd.v1.SpotRequest
-	51, // 67: spotd.v1.SpotRequestService.ReleaseSpotRequest:output_type -> spotd.v1.SpotRequest
-	11, // 68: spotd.v1.SpotRequestService.Plan:output_type -> spotd.v1.PlanResponse
-	15, // 69: spotd.v1.SpotRequestService.Apply:output_type -> spotd.v1.ApplyResponse
-	18, // 70: spotd.v1.SpotRequestService.Pause:output_type -> spotd.v1.PauseResponse
-	20, // 71: spotd.v1.SpotRequestService.Resume:output_type -> spotd.v1.ResumeResponse
-	22, // 72: spotd.v1.SpotRequestService.ListRevisions:output_type -> spotd.v1.ListRevisionsResponse
-	51, // 73: spotd.v1.SpotRequestService.UndoRollout:output_type -> spotd.v1.SpotRequest
-	51, // 74: spotd.v1.SpotRequestService.RetryRollout:output_type -> spotd.v1.SpotRequest
-	27, // 75: spotd.v1.SpotRequestService.ListInstances:output_type -> spotd.v1.ListInstancesResponse
-	58, // 76: spotd.v1.SpotRequestService.ConfirmInstance:output_type -> spotd.v1.Instance
-	30, // 77: spotd.v1.SpotRequestService.ProtectInstances:output_type -> spotd.v1.ProtectInstancesResponse
-	32, // 78: spotd.v1.SpotRequestService.UnprotectInstances:output_type -> spotd.v1.UnprotectInstancesResponse
-	51, // 79: spotd.v1.SpotRequestService.RetireInstances:output_type -> spotd.v1.SpotRequest
-	35, // 80: spotd.v1.SpotRequestService.ListEvents:output_type -> spotd.v1.ListEventsResponse
-	37, // 81: spotd.v1.SpotRequestService.Watch:output_type -> spotd.v1.WatchResponse
-	39, // 82: spotd.v1.SpotRequestService.Inspect:output_type -> spotd.v1.InspectResponse
-	41, // 83: spotd.v1.SpotRequestService.ListStrays:output_type -> spotd.v1.ListStraysResponse
-	44, // 84: spotd.v1.SpotRequestService.ListPrices:output_type -> spotd.v1.ListPricesResponse
-	48, // 85: spotd.v1.SpotRequestService.Backup:output_type -> spotd.v1.BackupResponse
-	13, // 86: spotd.v1.SpotRequestService.Diagnose:output_type -> spotd.v1.DiagnoseResponse
-	50, // 87: spotd.v1.SpotRequestService.GetServerInfo:output_type -> spotd.v1.ServerInfo
-	61, // [61:88] is the sub-list for method output_type
-	34, // [34:61] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	57, // 33: spotd.v1.Price.time:type_name -> google.protobuf.Timestamp
+	51, // 34: spotd.v1.ServerInfo.scoped_grants:type_name -> spotd.v1.ScopedGrant
+	2,  // 35: spotd.v1.SpotRequestService.CreateSpotRequest:input_type -> spotd.v1.CreateSpotRequestRequest
+	3,  // 36: spotd.v1.SpotRequestService.GetSpotRequest:input_type -> spotd.v1.GetSpotRequestRequest
+	4,  // 37: spotd.v1.SpotRequestService.ListSpotRequests:input_type -> spotd.v1.ListSpotRequestsRequest
+	6,  // 38: spotd.v1.SpotRequestService.UpdateSpotRequest:input_type -> spotd.v1.UpdateSpotRequestRequest
+	7,  // 39: spotd.v1.SpotRequestService.HoldTarget:input_type -> spotd.v1.HoldTargetRequest
+	8,  // 40: spotd.v1.SpotRequestService.DeleteSpotRequest:input_type -> spotd.v1.DeleteSpotRequestRequest
+	9,  // 41: spotd.v1.SpotRequestService.ReleaseSpotRequest:input_type -> spotd.v1.ReleaseSpotRequestRequest
+	10, // 42: spotd.v1.SpotRequestService.Plan:input_type -> spotd.v1.PlanRequest
+	14, // 43: spotd.v1.SpotRequestService.Apply:input_type -> spotd.v1.ApplyRequest
+	17, // 44: spotd.v1.SpotRequestService.Pause:input_type -> spotd.v1.PauseRequest
+	19, // 45: spotd.v1.SpotRequestService.Resume:input_type -> spotd.v1.ResumeRequest
+	21, // 46: spotd.v1.SpotRequestService.ListRevisions:input_type -> spotd.v1.ListRevisionsRequest
+	24, // 47: spotd.v1.SpotRequestService.UndoRollout:input_type -> spotd.v1.UndoRolloutRequest
+	25, // 48: spotd.v1.SpotRequestService.RetryRollout:input_type -> spotd.v1.RetryRolloutRequest
+	26, // 49: spotd.v1.SpotRequestService.ListInstances:input_type -> spotd.v1.ListInstancesRequest
+	28, // 50: spotd.v1.SpotRequestService.ConfirmInstance:input_type -> spotd.v1.ConfirmInstanceRequest
+	29, // 51: spotd.v1.SpotRequestService.ProtectInstances:input_type -> spotd.v1.ProtectInstancesRequest
+	31, // 52: spotd.v1.SpotRequestService.UnprotectInstances:input_type -> spotd.v1.UnprotectInstancesRequest
+	33, // 53: spotd.v1.SpotRequestService.RetireInstances:input_type -> spotd.v1.RetireInstancesRequest
+	34, // 54: spotd.v1.SpotRequestService.ListEvents:input_type -> spotd.v1.ListEventsRequest
+	36, // 55: spotd.v1.SpotRequestService.Watch:input_type -> spotd.v1.WatchRequest
+	38, // 56: spotd.v1.SpotRequestService.Inspect:input_type -> spotd.v1.InspectRequest
+	40, // 57: spotd.v1.SpotRequestService.ListStrays:input_type -> spotd.v1.ListStraysRequest
+	43, // 58: spotd.v1.SpotRequestService.ListPrices:input_type -> spotd.v1.ListPricesRequest
+	47, // 59: spotd.v1.SpotRequestService.Backup:input_type -> spotd.v1.BackupRequest
+	12, // 60: spotd.v1.SpotRequestService.Diagnose:input_type -> spotd.v1.DiagnoseRequest
+	49, // 61: spotd.v1.SpotRequestService.GetServerInfo:input_type -> spotd.v1.GetServerInfoRequest
+	52, // 62: spotd.v1.SpotRequestService.CreateSpotRequest:output_type -> spotd.v1.SpotRequest
+	52, // 63: spotd.v1.SpotRequestService.GetSpotRequest:output_type -> spotd.v1.SpotRequest
+	5,  // 64: spotd.v1.SpotRequestService.ListSpotRequests:output_type -> spotd.v1.ListSpotRequestsResponse
+	52, // 65: spotd.v1.SpotRequestService.UpdateSpotRequest:output_type -> spotd.v1.SpotRequest
+	52, // 66: spotd.v1.SpotRequestService.HoldTarget:output_type -> spotd.v1.SpotRequest
+	52, // 67: spotd.v1.SpotRequestService.DeleteSpotRequest:output_type -> spotd.v1.SpotRequest
+	52, // 68: spotd.v1.SpotRequestService.ReleaseSpotRequest:output_type -> spotd.v1.SpotRequest
+	11, // 69: spotd.v1.SpotRequestService.Plan:output_type -> spotd.v1.PlanResponse
+	15, // 70: spotd.v1.SpotRequestService.Apply:output_type -> spotd.v1.ApplyResponse
+	18, // 71: spotd.v1.SpotRequestService.Pause:output_type -> spotd.v1.PauseResponse
+	20, // 72: spotd.v1.SpotRequestService.Resume:output_type -> spotd.v1.ResumeResponse
+	22, // 73: spotd.v1.SpotRequestService.ListRevisions:output_type -> spotd.v1.ListRevisionsResponse
+	52, // 74: spotd.v1.SpotRequestService.UndoRollout:output_type -> spotd.v1.SpotRequest
+	52, // 75: spotd.v1.SpotRequestService.RetryRollout:output_type -> spotd.v1.SpotRequest
+	27, // 76: spotd.v1.SpotRequestService.ListInstances:output_type -> spotd.v1.ListInstancesResponse
+	59, // 77: spotd.v1.SpotRequestService.ConfirmInstance:output_type -> spotd.v1.Instance
+	30, // 78: spotd.v1.SpotRequestService.ProtectInstances:output_type -> spotd.v1.ProtectInstancesResponse
+	32, // 79: spotd.v1.SpotRequestService.UnprotectInstances:output_type -> spotd.v1.UnprotectInstancesResponse
+	52, // 80: spotd.v1.SpotRequestService.RetireInstances:output_type -> spotd.v1.SpotRequest
+	35, // 81: spotd.v1.SpotRequestService.ListEvents:output_type -> spotd.v1.ListEventsResponse
+	37, // 82: spotd.v1.SpotRequestService.Watch:output_type -> spotd.v1.WatchResponse
+	39, // 83: spotd.v1.SpotRequestService.Inspect:output_type -> spotd.v1.InspectResponse
+	41, // 84: spotd.v1.SpotRequestService.ListStrays:output_type -> spotd.v1.ListStraysResponse
+	44, // 85: spotd.v1.SpotRequestService.ListPrices:output_type -> spotd.v1.ListPricesResponse
+	48, // 86: spotd.v1.SpotRequestService.Backup:output_type -> spotd.v1.BackupResponse
+	13, // 87: spotd.v1.SpotRequestService.Diagnose:output_type -> spotd.v1.DiagnoseResponse
+	50, // 88: spotd.v1.SpotRequestService.GetServerInfo:output_type -> spotd.v1.ServerInfo
+	62, // [62:89] is the sub-list for method output_type
+	35, // [35:62] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_spotd_v1_service_proto_init() }
@@ -3760,7 +3864,7 @@ func file_spotd_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_spotd_v1_service_proto_rawDesc), len(file_spotd_v1_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -84,7 +84,7 @@ type SpotRequestServiceClient interface {
 	// Says what Apply would do, from a fresh read of EC2. It changes nothing.
 	Plan(ctx context.Context, in *PlanRequest, opts ...grpc.CallOption) (*PlanResponse, error)
 	// Creates or changes many requests in one transaction; one invalid request
-	// refuses them all. It never deletes a request.
+	// refuses them all. It deletes a request only if prune_selector says so.
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
 	// Stops spotd from changing anything in EC2, until Resume. It lasts through
 	// restarts. EC2 itself goes on replacing lost capacity.
@@ -470,7 +470,7 @@ type SpotRequestServiceServer interface {
 	// Says what Apply would do, from a fresh read of EC2. It changes nothing.
 	Plan(context.Context, *PlanRequest) (*PlanResponse, error)
 	// Creates or changes many requests in one transaction; one invalid request
-	// refuses them all. It never deletes a request.
+	// refuses them all. It deletes a request only if prune_selector says so.
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
 	// Stops spotd from changing anything in EC2, until Resume. It lasts through
 	// restarts. EC2 itself goes on replacing lost capacity.
