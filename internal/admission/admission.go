@@ -19,6 +19,7 @@ import (
 	"github.com/spotd-project/spotd/internal/inventory"
 	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/sampler"
+	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -41,8 +42,9 @@ type Catalog interface {
 
 // Callers knows who makes the call that a context belongs to.
 type Callers interface {
-	// Actor is the name that events give as the cause of a change.
-	Actor(ctx context.Context) string
+	// Permit says who the caller is, and with [access.Permit.Allows], whether
+	// the call may plan or change a request with some labels.
+	Permit(ctx context.Context) access.Permit
 	// Show returns a request as the caller may see it.
 	Show(ctx context.Context, r *state.Record) *spotdv1.SpotRequest
 }

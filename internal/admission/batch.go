@@ -15,6 +15,7 @@ import (
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/refusal"
+	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -34,9 +35,9 @@ type batch struct {
 	// wantsPlans asks for a whole plan of each edit.
 	wantsPlans bool
 
-	actor string
-	now   time.Time
-	edits []*edit
+	permit access.Permit
+	now    time.Time
+	edits  []*edit
 	// regions has what is known of each region's pools, if a plan is for an availability objective.
 	regions    map[string]record.Histories
 	faultCount atomic.Int64
@@ -44,7 +45,7 @@ type batch struct {
 
 // prepare drafts and resolves every edit, and fails with all of their faults.
 func (b *batch) prepare(ctx context.Context) error {
-	b.actor, b.now, b.edits = b.Callers.Actor(ctx), time.Now(), nil
+	b.permit, b.now, b.edits = b.Callers.Permit(ctx), time.Now(), nil
 	first := make(map[string]int, len(b.mutations))
 	var size spec.Size
 	for i, m := range b.mutations {

@@ -20,7 +20,7 @@ import (
 func (b *batch) editOf(e *edit) record.Edit {
 	return record.Edit{
 		Labels: e.request.Labels, Spec: e.request.Spec, Resolved: e.resolved,
-		SetsCapacity: e.setsCapacity, SetsState: e.setsState, NewRevision: e.newRevision, Actor: b.actor,
+		SetsCapacity: e.setsCapacity, SetsState: e.setsState, NewRevision: e.newRevision, Actor: b.permit.Caller.Name,
 	}
 }
 
@@ -97,7 +97,7 @@ func (b *batch) evaluateChange(e *edit) {
 // evaluateAdoption makes a request of what EC2 has, and lays the user's spec over that.
 func (b *batch) evaluateAdoption(e *edit) {
 	a := e.adoption
-	created := record.Create(e.name, uuid.NewString(), record.Edit{Labels: e.request.Labels, Spec: a.spec, Resolved: a.resolved, Actor: b.actor}, b.now)
+	created := record.Create(e.name, uuid.NewString(), record.Edit{Labels: e.request.Labels, Spec: a.spec, Resolved: a.resolved, Actor: b.permit.Caller.Name}, b.now)
 	created.Desired.Request.Adopt, created.Desired.Unexpressed = e.request.Adopt, a.found.Unexpressed
 	adopted, events := reconcile.Adopt(b.env(b.now), created, a.found)
 	e.after = b.revise(e, adopted)

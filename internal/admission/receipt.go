@@ -11,6 +11,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/refusal"
+	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
@@ -23,14 +24,14 @@ type input interface {
 // A txn is a transaction that notes what a call writes.
 type txn struct {
 	*state.Tx
-	actor  string
+	permit access.Permit
 	events []*spotdv1.Event
 }
 
 // put stores a record with the events that tell of its change, and names the caller in them.
 func (tx *txn) put(r *state.Record, events ...*spotdv1.Event) {
 	for _, event := range events {
-		event.Actor = tx.actor
+		event.Actor = tx.permit.Caller.Name
 	}
 	if before := tx.Get(r.Name()); len(events) > 0 && (before == nil || before.Desired.Request.Generation != r.Desired.Request.Generation) {
 		noteChange(before, r, events[0])
@@ -42,7 +43,7 @@ func (tx *txn) put(r *state.Record, events ...*spotdv1.Event) {
 
 // transact runs change in a transaction, and logs the changes that it commits.
 func (a *Admitter) transact(ctx context.Context, change func(*txn) error) error {
-	tx := &txn{actor: a.Callers.Actor(ctx)}
+	tx := &txn{permit: a.Callers.Permit(ctx)}
 	err := a.Store.Update(ctx, func(inner *state.Tx) error {
 		tx.Tx = inner
 		return change(tx)

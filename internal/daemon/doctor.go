@@ -18,6 +18,8 @@ import (
 	"github.com/spotd-project/spotd/internal/daemon/metrics"
 	"github.com/spotd-project/spotd/internal/doctor"
 	"github.com/spotd-project/spotd/internal/sampler"
+	"github.com/spotd-project/spotd/internal/service"
+	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
@@ -77,6 +79,10 @@ func diagnose(ctx context.Context, cfg *config.Config, in *spotdv1.DiagnoseReque
 	}
 	defer func() { err = errors.Join(err, d.store.Close()) }()
 	d.assemble("", prometheus)
+	owner := access.NewCaller("spotd doctor", access.Grant{Role: access.Admin})
+	if ctx, err = service.Admit(ctx, owner, spotdv1.SpotRequestService_Diagnose_FullMethodName); err != nil {
+		return nil, err
+	}
 	report, err := d.service.Diagnose(ctx, in)
 	if err == nil && mayHaveState(cfg) {
 		report.Findings = slices.Insert(report.Findings, 0, &spotdv1.Finding{

@@ -12,7 +12,7 @@ import (
 // metrics for good, so those who may only read must not be able to invent them.
 const maxNamedRegions = 100
 
-// namedRegions are those that callers below admin have asked about.
+// namedRegions are those that callers other than an admin of every request have asked about.
 type namedRegions struct {
 	mu    sync.Mutex
 	names map[string]bool
@@ -23,7 +23,7 @@ func (r *namedRegions) check(caller access.Caller, name string) error {
 	if name != "" && !spec.IsRegion(name) {
 		return refusal.Invalidf("region", "%.80q is not valid; use a region, such as us-east-1", name)
 	}
-	if caller.Role == access.Admin {
+	if caller.HasEverywhere(access.Admin) {
 		return nil
 	}
 	r.mu.Lock()

@@ -59,23 +59,23 @@ func (g *gate) RegisterService(plain *grpc.ServiceDesc, implementation any) {
 func (g *gate) unary(method string, handle grpc.MethodHandler) grpc.MethodHandler {
 	return func(server any, ctx context.Context, receive func(any) error, interceptor grpc.UnaryServerInterceptor) (reply any, err error) {
 		err = g.pass(ctx, method, func(ctx context.Context) (err error) {
-			reply, err = handle(server, ctx, func(input any) error { return g.receive(callerOf(ctx), receive, input) }, interceptor)
+			reply, err = handle(server, ctx, func(input any) error { return g.receive(permitOf(ctx), receive, input) }, interceptor)
 			return err
 		})
 		return reply, err
 	}
 }
 
-// receive decodes the input of a unary call, and checks that the caller may send it.
-func (g *gate) receive(caller access.Caller, decode func(any) error, input any) error {
+// receive decodes the input of a unary call, and narrows the call's permit to it.
+func (g *gate) receive(permit *access.Permit, decode func(any) error, input any) (err error) {
 	if err := receiveMeasured(decode, input); err != nil {
 		return err
 	}
-	if err := access.CheckInput(caller, input.(proto.Message)); err != nil {
-		return denied(err)
+	if *permit, err = permit.ForInput(input.(proto.Message)); err != nil {
+		return err
 	}
 	if regional, ok := input.(interface{ GetRegion() string }); ok {
-		return g.service.regions.check(caller, regional.GetRegion())
+		return g.service.regions.check(permit.Caller, regional.GetRegion())
 	}
 	return nil
 }
@@ -104,21 +104,11 @@ func (g *gate) pass(ctx context.Context, method string, handle func(context.Cont
 	if err != nil {
 		return refusal.Newf(refusal.Denied, "permission denied: cannot tell who you are: %v", err)
 	}
-	if err := access.Check(caller, method); err != nil {
-		return denied(err)
+	admitted, err := Admit(ctx, caller, method)
+	if err != nil {
+		return err
 	}
-	return handle(context.WithValue(ctx, callerKey{}, caller))
-}
-
-func denied(why error) error {
-	return refusal.Newf(refusal.Denied, "permission denied: %v", why)
-}
-
-type callerKey struct{}
-
-func callerOf(ctx context.Context) access.Caller {
-	caller, _ := ctx.Value(callerKey{}).(access.Caller)
-	return caller
+	return handle(admitted)
 }
 
 type gatedStream struct {

@@ -3,6 +3,7 @@ package service_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -31,15 +32,23 @@ func (d daemon) callEmpty(ctx context.Context, method string) error {
 }
 
 func TestEveryMethodTakesItsRole(t *testing.T) {
-	least := map[string]access.Role{}
-	for role, methods := range map[access.Role]string{
-		access.Viewer:   "GetSpotRequest ListSpotRequests ListRevisions ListInstances ListEvents Watch ListStrays ListPrices GetServerInfo Check List ServerReflectionInfo",
-		access.Operator: "Diagnose Pause Resume ConfirmInstance HoldTarget ProtectInstances UnprotectInstances RetireInstances",
-		access.Admin:    "CreateSpotRequest UpdateSpotRequest DeleteSpotRequest ReleaseSpotRequest Plan Apply UndoRollout RetryRollout Inspect Backup",
+	takes := map[string]string{}
+	for roles, methods := range map[string]string{
+		"viewer":              "GetSpotRequest ListSpotRequests ListRevisions ListInstances ListEvents Watch ListStrays ListPrices GetServerInfo Check List ServerReflectionInfo",
+		"planner":             "Plan",
+		"planner or operator": "Diagnose",
+		"operator":            "Pause Resume ConfirmInstance HoldTarget ProtectInstances UnprotectInstances RetireInstances",
+		"admin":               "CreateSpotRequest UpdateSpotRequest DeleteSpotRequest ReleaseSpotRequest Apply UndoRollout RetryRollout Inspect Backup",
 	} {
 		for method := range strings.FieldsSeq(methods) {
-			least[method] = role
+			takes[method] = roles
 		}
+	}
+	meets := map[access.Role][]string{
+		access.Viewer:   {"viewer"},
+		access.Planner:  {"viewer", "planner", "planner or operator"},
+		access.Operator: {"viewer", "operator", "planner or operator"},
+		access.Admin:    {"viewer", "planner", "operator", "planner or operator", "admin"},
 	}
 	run(t, options{}, func(t *testing.T, d daemon) {
 		for name, info := range d.Server.GetServiceInfo() {
@@ -47,19 +56,19 @@ func TestEveryMethodTakesItsRole(t *testing.T) {
 				for role := access.None; role <= access.Admin; role++ {
 					err := d.callEmpty(servicetest.As(t.Context(), role), "/"+name+"/"+method.Name)
 					switch code := status.Code(err); {
-					case role < least[method.Name]:
+					case !slices.Contains(meets[role], takes[method.Name]):
 						refused(t, err, "DENIED")
-						mentions(t, err, "test-"+role.String(), "takes "+least[method.Name].String())
+						mentions(t, err, "test-"+role.String(), "takes "+takes[method.Name])
 					case code == codes.PermissionDenied, code == codes.Internal, code == codes.Unimplemented:
 						t.Errorf("%s as %s: %v", method.Name, role, err)
 					}
 				}
 			}
 		}
-		unknown := metadata.AppendToOutgoingContext(t.Context(), "test-role", "stranger")
+		unknown := metadata.AppendToOutgoingContext(t.Context(), "test-name", "stranger", "test-role", "stranger")
 		refused(t, errOf(d.GetServerInfo(unknown, &spotdv1.GetServerInfoRequest{})), "DENIED")
 	})
-	mentions(t, access.Check(access.Caller{Role: access.Admin}, "/spotd.v1.SpotRequestService/Later"), "no access rule")
+	mentions(t, errOf(access.Admit(access.NewCaller("root", access.Grant{Role: access.Admin}), "/spotd.v1.SpotRequestService/Later")), "no access rule")
 }
 
 func TestAnOperatorScalesButDoesNotEdit(t *testing.T) {

@@ -12,6 +12,7 @@ package service
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/doctor"
 	"github.com/spotd-project/spotd/internal/inventory"
+	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/version"
 )
@@ -82,14 +84,23 @@ func (s *Service) Stop() {
 
 func (s *Service) GetServerInfo(ctx context.Context, _ *spotdv1.GetServerInfoRequest) (*spotdv1.ServerInfo, error) {
 	caller := callerOf(ctx)
-	return &spotdv1.ServerInfo{
+	info := &spotdv1.ServerInfo{
 		Version:    version.String(),
 		StoreId:    s.Store.ID(),
 		Account:    s.Store.Account(),
 		Region:     s.Region,
 		SandboxUrl: s.SandboxURL,
 		Caller:     caller.Name,
-		Role:       caller.Role.String(),
+		Role:       access.None.String(),
 		Leader:     s.Store.Leader(),
-	}, nil
+	}
+	others := slices.Clone(caller.Grants)
+	if i := slices.IndexFunc(others, func(g access.Grant) bool { return g.Scope.IsAll() }); i >= 0 {
+		info.Role = others[i].Role.String()
+		others = slices.Delete(others, i, i+1)
+	}
+	for _, g := range others {
+		info.ScopedGrants = append(info.ScopedGrants, &spotdv1.ScopedGrant{Role: g.Role.String(), LabelSelector: g.Scope.String()})
+	}
+	return info, nil
 }

@@ -27,13 +27,10 @@ func (s *Service) watched(r *state.Record) *spotdv1.SpotRequest {
 	return request
 }
 
-// Actor returns the caller's name.
-func (s *Service) Actor(ctx context.Context) string { return callerOf(ctx).Name }
-
 // Show returns a request for a reply to the caller.
 func (s *Service) Show(ctx context.Context, r *state.Record) *spotdv1.SpotRequest {
 	request := s.watched(r)
-	if callerOf(ctx).Role == access.Admin {
+	if callerOf(ctx).Has(access.Admin, request.Labels) {
 		request.Spec = r.Desired.Request.Spec
 	}
 	if _, storage := s.Live(r.Name()); storage != nil {

@@ -45,11 +45,11 @@ var mayImport = map[string][]string{
 
 	"engine":         {"reconcile", "state", "cloud", "sampler"},
 	"sampler":        {"cloud"},
-	"admission":      {"reconcile", "state", "cloud", "spec", "inventory", "refusal", "sampler"},
+	"admission":      {"reconcile", "state", "cloud", "spec", "inventory", "refusal", "sampler", "service/access"},
 	"inventory":      {"state", "cloud", "spec", "refusal"},
 	"refusal":        {"state", "cloud", "spec"},
 	"service":        {"admission", "doctor", "state", "spec", "inventory", "refusal", "service/access", "client", "version"},
-	"service/access": {},
+	"service/access": {"spec", "refusal"},
 
 	"doctor":       {"admission", "state", "cloud", "spec", "refusal", "deploy", "doctor/needs", "doctor/quota", "iampolicy"},
 	"doctor/needs": {"spec"},

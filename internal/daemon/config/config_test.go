@@ -79,11 +79,11 @@ func TestAFileHoldsTypedValuesAndGrants(t *testing.T) {
 		t.Errorf("got %+v", c)
 	}
 	want := identity.Grants{
-		Users:        map[string]access.Role{"1001": access.Admin},
-		Groups:       map[string]access.Role{"ops": access.Operator},
-		Certificates: map[string]access.Role{"ci.example.com": access.Viewer},
+		Users:        map[string]identity.GrantList{"1001": {{Role: access.Admin}}},
+		Groups:       map[string]identity.GrantList{"ops": {{Role: access.Operator}}},
+		Certificates: map[string]identity.GrantList{"ci.example.com": {{Role: access.Viewer}}},
 	}
-	if diff := cmp.Diff(want, c.Grants); diff != "" {
+	if diff := cmp.Diff(want, c.Grants, cmp.Transformer("text", access.Grant.String)); diff != "" {
 		t.Error(diff)
 	}
 }

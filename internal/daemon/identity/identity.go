@@ -1,6 +1,6 @@
-// Package identity tells who is calling and what role they have. On a unix
+// Package identity tells who is calling and what they are granted. On a unix
 // socket the kernel says who; on TCP a client certificate does, and there is no
-// TCP without one. A caller has the highest role that any grant gives them.
+// TCP without one. A caller has every grant that applies to them.
 package identity
 
 import (

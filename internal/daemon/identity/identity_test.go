@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -17,13 +18,20 @@ import (
 	"github.com/spotd-project/spotd/internal/service/access"
 )
 
-type roles = map[string]access.Role
+type roles = map[string]GrantList
+
+var (
+	none     = GrantList{{Role: access.None}}
+	viewer   = GrantList{{Role: access.Viewer}}
+	operator = GrantList{{Role: access.Operator}}
+	admin    = GrantList{{Role: access.Admin}}
+)
 
 func TestLocalRoles(t *testing.T) {
 	const daemonUID, socketGID = 990, 991
 	p, err := newPolicy(Grants{
-		Users:  roles{"61001": access.Operator, "61002": access.Viewer, "root": access.Viewer},
-		Groups: roles{"62001": access.Admin},
+		Users:  roles{"61001": operator, "61002": viewer, "root": viewer},
+		Groups: roles{"62001": admin},
 	}, daemonUID)
 	if err != nil {
 		t.Fatal(err)
@@ -31,35 +39,35 @@ func TestLocalRoles(t *testing.T) {
 	for _, tc := range []struct {
 		name   string
 		caller process
-		want   access.Role
+		want   GrantList
 	}{
-		{"root is an admin, whatever is granted", process{uid: 0}, access.Admin},
-		{"the daemon's user is an admin", process{uid: daemonUID}, access.Admin},
-		{"the socket's group may view", process{61000, []uint32{5, socketGID}}, access.Viewer},
-		{"a stranger has no role", process{61000, []uint32{5}}, access.None},
-		{"root's group is not root", process{61000, []uint32{0}}, access.None},
-		{"a gid is not taken for a uid", process{61000, []uint32{61001}}, access.None},
-		{"a user's grant beats the socket's group", process{61001, []uint32{socketGID}}, access.Operator},
-		{"the highest role wins", process{61002, []uint32{62001, socketGID}}, access.Admin},
+		{"root is an admin, whatever is granted", process{uid: 0}, admin},
+		{"the daemon's user is an admin", process{uid: daemonUID}, admin},
+		{"the socket's group may view", process{61000, []uint32{5, socketGID}}, viewer},
+		{"a stranger has no role", process{61000, []uint32{5}}, nil},
+		{"root's group is not root", process{61000, []uint32{0}}, nil},
+		{"a gid is not taken for a uid", process{61000, []uint32{61001}}, nil},
+		{"a user's grant beats the socket's group", process{61001, []uint32{socketGID}}, operator},
+		{"the highest role wins", process{61002, []uint32{62001, socketGID}}, admin},
 	} {
-		if got := p.local(tc.caller, new(uint32(socketGID))).Role; got != tc.want {
+		if got := p.local(tc.caller, new(uint32(socketGID))).Grants; !reflect.DeepEqual(GrantList(got), tc.want) {
 			t.Errorf("%s: got %v, want %v", tc.name, got, tc.want)
 		}
 	}
-	if got := p.local(process{61000, []uint32{0}}, nil); got != (access.Caller{Name: "uid:61000"}) {
+	if got := p.local(process{61000, []uint32{0}}, nil); got.String() != "uid:61000, with the role none" {
 		t.Errorf("on a socket with no file, a stranger is %+v", got)
 	}
 }
 
 func TestRemoteRoles(t *testing.T) {
-	p := &policy{certificates: roles{"ci": access.Viewer, "deploy.example.com": access.Admin}}
+	p := &policy{certificates: roles{"ci": viewer, "deploy.example.com": admin}}
 	for names, want := range map[string]access.Caller{
-		"ci":                    {Name: "cert:ci", Role: access.Viewer},
-		"ci deploy.example.com": {Name: "cert:deploy.example.com", Role: access.Admin},
+		"ci":                    {Name: "cert:ci", Grants: viewer},
+		"ci deploy.example.com": {Name: "cert:deploy.example.com", Grants: admin},
 		"root other":            {Name: "cert:root"},
 		"":                      {Name: "a certificate with no name"},
 	} {
-		if got := p.remote(strings.Fields(names)); got != want {
+		if got := p.remote(strings.Fields(names)); !reflect.DeepEqual(got, want) {
 			t.Errorf("names %q: got %+v, want %+v", names, got, want)
 		}
 	}
@@ -73,9 +81,9 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		files  Files
 		want   string
 	}{
-		{grants: Grants{Users: roles{"no-such-user": access.Admin}}, want: `grants.users: there is no user "no-such-user"`},
-		{grants: Grants{Groups: roles{"-1": access.Admin}}, want: `grants.groups: there is no group "-1"`},
-		{grants: Grants{Certificates: roles{"ci": access.None}}, want: "a grant cannot take a role away"},
+		{grants: Grants{Users: roles{"no-such-user": admin}}, want: `grants.users: there is no user "no-such-user"`},
+		{grants: Grants{Groups: roles{"-1": admin}}, want: `grants.groups: there is no group "-1"`},
+		{grants: Grants{Certificates: roles{"ci": none}}, want: "a grant cannot take a role away"},
 		{files: Files{server.CertFile, authority.KeyFile, authority.CertFile}, want: "cannot load --server-cert and --server-key"},
 		{files: Files{server.CertFile, server.KeyFile, authority.KeyFile}, want: "holds no PEM certificate"},
 	} {
@@ -116,7 +124,7 @@ func TestTheKernelNamesThePeer(t *testing.T) {
 }
 
 func TestIdentify(t *testing.T) {
-	ci := access.Caller{Name: "cert:ci", Role: access.Admin}
+	ci := access.Caller{Name: "cert:ci", Grants: admin}
 	via := func(a admission) context.Context { return peer.NewContext(t.Context(), &peer.Peer{AuthInfo: a}) }
 	for name, tc := range map[string]struct {
 		ctx     context.Context
@@ -127,7 +135,7 @@ func TestIdentify(t *testing.T) {
 		"a connection ends with its certificate": {via(admission{caller: ci, expires: time.Now().Add(-time.Second)}), access.Caller{}, "has expired"},
 		"a call that passed no gate is nobody's": {t.Context(), access.Caller{}, "does not say who"},
 	} {
-		if got, err := Identify(tc.ctx); got != tc.want || !strings.Contains(fmt.Sprint(err), tc.wantErr) {
+		if got, err := Identify(tc.ctx); !reflect.DeepEqual(got, tc.want) || !strings.Contains(fmt.Sprint(err), tc.wantErr) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}

@@ -3,31 +3,22 @@ package identity
 import (
 	"fmt"
 	"os/user"
+	"slices"
 	"strconv"
 
 	"github.com/spotd-project/spotd/internal/service/access"
 )
 
-// Grants gives out roles. Besides these, root and the daemon's own user are
-// admins, and the members of a socket's group are viewers on that socket.
-type Grants struct {
-	// Users and Groups are keyed by name or by number.
-	Users  map[string]access.Role `yaml:"users"`
-	Groups map[string]access.Role `yaml:"groups"`
-	// Certificates is keyed by common name, or by a DNS, email or URI alternative name.
-	Certificates map[string]access.Role `yaml:"certificates"`
-}
-
 type policy struct {
-	users, groups map[uint32]access.Role
-	certificates  map[string]access.Role
+	users, groups map[uint32]GrantList
+	certificates  map[string]GrantList
 }
 
 func newPolicy(grants Grants, daemonUID uint32) (*policy, error) {
-	for _, roles := range []map[string]access.Role{grants.Users, grants.Groups, grants.Certificates} {
-		for name, role := range roles {
-			if role == access.None {
-				return nil, fmt.Errorf("grants: %q needs the role viewer, operator or admin; a grant cannot take a role away", name)
+	for _, named := range []map[string]GrantList{grants.Users, grants.Groups, grants.Certificates} {
+		for name, list := range named {
+			if len(list) == 0 || slices.ContainsFunc(list, func(g access.Grant) bool { return g.Role == access.None }) {
+				return nil, fmt.Errorf("grants: %q needs the role viewer, planner, operator or admin; a grant cannot take a role away", name)
 			}
 		}
 	}
@@ -39,40 +30,46 @@ func newPolicy(grants Grants, daemonUID uint32) (*policy, error) {
 	if err != nil {
 		return nil, fmt.Errorf("grants.groups: %w", err)
 	}
-	users[0], users[daemonUID] = access.Admin, access.Admin
+	users[0], users[daemonUID] = GrantList{{Role: access.Admin}}, GrantList{{Role: access.Admin}}
 	return &policy{users: users, groups: groups, certificates: grants.Certificates}, nil
 }
 
 func (p *policy) local(caller process, socketGroup *uint32) access.Caller {
-	role := p.users[caller.uid]
+	grants := slices.Clone(p.users[caller.uid])
 	for _, gid := range caller.gids {
-		role = max(role, p.groups[gid])
+		grants = append(grants, p.groups[gid]...)
 		if socketGroup != nil && gid == *socketGroup {
-			role = max(role, access.Viewer)
+			grants = append(grants, access.Grant{Role: access.Viewer})
 		}
 	}
-	return access.Caller{Name: UserName(caller.uid), Role: role}
+	return access.NewCaller(UserName(caller.uid), grants...)
 }
 
-// remote calls the holder of a certificate by the name that earns their role.
+// remote gives the holder of a certificate the grants of all its names, and calls them by the first that has the highest role.
 func (p *policy) remote(names []string) access.Caller {
-	caller := access.Caller{Name: "a certificate with no name"}
-	for i, name := range names {
-		if role := p.certificates[name]; i == 0 || role > caller.Role {
-			caller = access.Caller{Name: "cert:" + name, Role: role}
+	if len(names) == 0 {
+		return access.NewCaller("a certificate with no name")
+	}
+	var grants GrantList
+	called, highest := names[0], access.None
+	for _, name := range names {
+		for _, g := range p.certificates[name] {
+			if grants = append(grants, g); g.Role > highest {
+				called, highest = name, g.Role
+			}
 		}
 	}
-	return caller
+	return access.NewCaller("cert:"+called, grants...)
 }
 
-func byID(roles map[string]access.Role, idOf func(string) (uint32, error)) (map[uint32]access.Role, error) {
-	ids := map[uint32]access.Role{}
-	for name, role := range roles {
+func byID(named map[string]GrantList, idOf func(string) (uint32, error)) (map[uint32]GrantList, error) {
+	ids := map[uint32]GrantList{}
+	for name, grants := range named {
 		id, err := idOf(name)
 		if err != nil {
 			return nil, err
 		}
-		ids[id] = max(ids[id], role)
+		ids[id] = append(ids[id], grants...)
 	}
 	return ids, nil
 }

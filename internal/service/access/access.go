@@ -1,131 +1,142 @@
-// Package access says who may make which call. It is pure: whoever accepts the
-// connection works out the [Caller], and [Check] allows or denies each call.
+// Package access says who may make which call, and on which requests. It is pure:
+// whoever accepts the connection works out the [Caller], and [Admit] denies each
+// call or gives it a [Permit].
 //
 // A call that has no rule is denied to everyone.
 package access
 
 import (
+	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	reflectionv1 "google.golang.org/grpc/reflection/grpc_reflection_v1"
-	reflectionv1alpha "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
-	"google.golang.org/protobuf/proto"
-
-	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/lists"
+	"github.com/spotd-project/spotd/internal/spec"
 )
 
-// A Role is what a caller may do. Each includes those below it.
+// A Role is what a caller may do.
 type Role int
 
-// The roles, from the least to the most.
+// The roles. None includes a later one; see [Role.Includes].
 const (
 	None     Role = iota // nothing
 	Viewer               // read everything but user data
-	Operator             // also scale, stop, start, pause, resume, confirm, protect or retire instances, and check the account
+	Planner              // view, and plan
+	Operator             // view, and scale, stop, start, pause, resume, confirm, protect or retire instances
 	Admin                // everything
 )
 
-var roleNames = []string{None: "none", Viewer: "viewer", Operator: "operator", Admin: "admin"}
+var roleNames = []string{None: "none", Viewer: "viewer", Planner: "planner", Operator: "operator", Admin: "admin"}
 
 func (r Role) String() string { return roleNames[r] }
 
-// UnmarshalText reads a role's name, in any letter case.
-func (r *Role) UnmarshalText(text []byte) error {
-	i := slices.Index(roleNames, strings.ToLower(string(text)))
+// ParseRole reads a role's name, in any letter case.
+func ParseRole(name string) (Role, error) {
+	i := slices.Index(roleNames, strings.ToLower(name))
 	if i < 0 {
-		return fmt.Errorf("unknown role %q; use viewer, operator, admin or none", text)
+		return None, fmt.Errorf("unknown role %q; use viewer, planner, operator or admin", name)
 	}
-	*r = Role(i)
-	return nil
+	return Role(i), nil
 }
 
-// A Caller is who makes a call. Events name it as their actor.
+// Includes reports whether r may do all that another role may. An operator may not plan, and a planner may not scale.
+func (r Role) Includes(other Role) bool {
+	return r == other || r == Admin || r > other && other <= Viewer
+}
+
+// A Scope is the requests that a grant is for. The zero Scope has all of them.
+type Scope struct {
+	text     string
+	selector spec.Selector
+}
+
+// ParseScope reads a label selector. It refuses those by which a slip could open more than was meant.
+func ParseScope(text string) (Scope, error) {
+	selector, err := spec.ParseSelector(text)
+	switch text = strings.TrimSpace(text); {
+	case text == "":
+		return Scope{}, errors.New("the selector is empty; write one such as team=ci, or give the role alone for every request")
+	case strings.Contains(text, "!"):
+		return Scope{}, fmt.Errorf("the selector %q has a negation, which a misspelt or missing label would meet; name the labels that a request must have", text)
+	case err != nil:
+		return Scope{}, fmt.Errorf("cannot read the selector %q; write key=value or key, separated by commas", text)
+	}
+	return Scope{text, selector}, nil
+}
+
+// String returns the selector, which is empty for all requests.
+func (s Scope) String() string { return s.text }
+
+// IsAll reports whether the scope has every request, whatever its labels.
+func (s Scope) IsAll() bool { return s.text == "" }
+
+// A Grant is a role for the requests in a scope.
+type Grant struct {
+	Role  Role
+	Scope Scope
+}
+
+func (g Grant) String() string {
+	if g.Scope.IsAll() {
+		return g.Role.String()
+	}
+	return g.Role.String() + " of " + g.Scope.text
+}
+
+// includes reports whether it is plain that g allows all that another grant does.
+func (g Grant) includes(other Grant) bool {
+	return g.Role.Includes(other.Role) && (g.Scope.IsAll() || g.Scope.text == other.Scope.text)
+}
+
+// A Caller is who makes a call. Events name it as their actor. It may do what any of its grants allows.
 type Caller struct {
-	Name string
-	Role Role
+	Name   string
+	Grants []Grant
 }
 
-// rules has the least role that each method takes.
-var rules = map[string]Role{
-	spotdv1.SpotRequestService_GetSpotRequest_FullMethodName:   Viewer,
-	spotdv1.SpotRequestService_ListSpotRequests_FullMethodName: Viewer,
-	spotdv1.SpotRequestService_ListRevisions_FullMethodName:    Viewer,
-	spotdv1.SpotRequestService_ListInstances_FullMethodName:    Viewer,
-	spotdv1.SpotRequestService_ListEvents_FullMethodName:       Viewer,
-	spotdv1.SpotRequestService_Watch_FullMethodName:            Viewer,
-	spotdv1.SpotRequestService_ListStrays_FullMethodName:       Viewer,
-	spotdv1.SpotRequestService_ListPrices_FullMethodName:       Viewer,
-	spotdv1.SpotRequestService_GetServerInfo_FullMethodName:    Viewer,
-
-	spotdv1.SpotRequestService_Pause_FullMethodName:              Operator,
-	spotdv1.SpotRequestService_Resume_FullMethodName:             Operator,
-	spotdv1.SpotRequestService_ConfirmInstance_FullMethodName:    Operator,
-	spotdv1.SpotRequestService_HoldTarget_FullMethodName:         Operator,
-	spotdv1.SpotRequestService_ProtectInstances_FullMethodName:   Operator,
-	spotdv1.SpotRequestService_UnprotectInstances_FullMethodName: Operator,
-	spotdv1.SpotRequestService_RetireInstances_FullMethodName:    Operator, // but see CheckInput
-	spotdv1.SpotRequestService_Diagnose_FullMethodName:           Operator, // but see CheckInput
-	spotdv1.SpotRequestService_UpdateSpotRequest_FullMethodName:  Operator, // but see CheckInput
-
-	spotdv1.SpotRequestService_CreateSpotRequest_FullMethodName:  Admin,
-	spotdv1.SpotRequestService_DeleteSpotRequest_FullMethodName:  Admin,
-	spotdv1.SpotRequestService_ReleaseSpotRequest_FullMethodName: Admin,
-	spotdv1.SpotRequestService_Plan_FullMethodName:               Admin,
-	spotdv1.SpotRequestService_Apply_FullMethodName:              Admin,
-	spotdv1.SpotRequestService_UndoRollout_FullMethodName:        Admin,
-	spotdv1.SpotRequestService_RetryRollout_FullMethodName:       Admin,
-	spotdv1.SpotRequestService_Inspect_FullMethodName:            Admin,
-	spotdv1.SpotRequestService_Backup_FullMethodName:             Admin,
-
-	healthpb.Health_Check_FullMethodName:                                   Viewer,
-	healthpb.Health_List_FullMethodName:                                    Viewer,
-	healthpb.Health_Watch_FullMethodName:                                   Viewer,
-	reflectionv1.ServerReflection_ServerReflectionInfo_FullMethodName:      Viewer,
-	reflectionv1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: Viewer,
+// NewCaller leaves out the grants that add nothing, and puts the others in order, from the highest role down.
+func NewCaller(name string, grants ...Grant) Caller {
+	c := Caller{Name: name}
+	for _, g := range slices.SortedFunc(slices.Values(grants), byReach) {
+		if g.Role != None && !slices.ContainsFunc(c.Grants, func(kept Grant) bool { return kept.includes(g) }) {
+			c.Grants = append(c.Grants, g)
+		}
+	}
+	return c
 }
 
-// Check fails unless the caller may call a gRPC method, such as
-// "/spotd.v1.SpotRequestService/Apply". It comes before the input is decoded.
-func Check(caller Caller, method string) error {
-	needed, ok := rules[method]
-	if !ok {
-		return fmt.Errorf("%s is open to no role, since it has no access rule", path.Base(method))
+// byReach puts a grant before those that it includes.
+func byReach(a, b Grant) int {
+	if a.Role != b.Role {
+		return int(b.Role - a.Role)
 	}
-	if method == spotdv1.SpotRequestService_UpdateSpotRequest_FullMethodName {
-		return require(caller, needed, "any update but a scale, a stop or a start takes admin, and each of those")
-	}
-	return require(caller, needed, path.Base(method))
+	return strings.Compare(a.Scope.text, b.Scope.text)
 }
 
-// CheckInput fails if the input of a call that passed Check takes a higher role.
-func CheckInput(caller Caller, input proto.Message) error {
-	if update, ok := input.(*spotdv1.UpdateSpotRequestRequest); ok && !isRoutine(update) {
-		return require(caller, Admin, "UpdateSpotRequest")
-	}
-	if retire, ok := input.(*spotdv1.RetireInstancesRequest); ok && retire.GetDiscardDisks() {
-		return require(caller, Admin, "RetireInstances with discard_disks")
-	}
-	if diagnose, ok := input.(*spotdv1.DiagnoseRequest); ok && len(diagnose.GetSpotRequests()) > 0 {
-		return require(caller, Admin, "Diagnose with requests, which plans them,")
-	}
-	return nil
+// Has reports whether the caller has a role for a request with these labels.
+func (c Caller) Has(role Role, labels map[string]string) bool {
+	return slices.ContainsFunc(c.Grants, func(g Grant) bool { return g.Role.Includes(role) && g.Scope.selector.Matches(labels) })
 }
 
-func require(caller Caller, needed Role, call string) error {
-	if caller.Role >= needed {
-		return nil
-	}
-	return fmt.Errorf("you are %s, with the role %s, and %s takes %s; ask for it to be granted in the daemon's config file", caller.Name, caller.Role, call, needed)
+// HasEverywhere reports whether the caller has a role with no selector.
+func (c Caller) HasEverywhere(role Role) bool {
+	return slices.ContainsFunc(c.Grants, func(g Grant) bool { return g.Role.Includes(role) && g.Scope.IsAll() })
 }
 
-// isRoutine reports whether an update changes only capacities and the state, and risks no disk.
-func isRoutine(update *spotdv1.UpdateSpotRequestRequest) bool {
-	paths := update.GetUpdateMask().GetPaths()
-	return len(paths) > 0 && !update.GetDiscardDisks() && !slices.ContainsFunc(paths, func(path string) bool {
-		return path != "spec.capacity" && path != "spec.on_demand_capacity" && path != "spec.state"
-	})
+func (c Caller) hasSomewhere(role Role) bool {
+	return slices.ContainsFunc(c.Grants, func(g Grant) bool { return g.Role.Includes(role) })
+}
+
+// Sees reports whether the caller may know of a request with these labels.
+func (c Caller) Sees(labels map[string]string) bool { return c.Has(Viewer, labels) }
+
+func (c Caller) String() string {
+	switch len(c.Grants) {
+	case 0:
+		return c.Name + ", with the role none"
+	case 1:
+		return c.Name + ", with the role " + c.Grants[0].String()
+	}
+	return c.Name + ", with the roles " + strings.Join(lists.Map(c.Grants, Grant.String), " and ")
 }

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -171,19 +170,43 @@ func (d *Daemon) must(err error) {
 	}
 }
 
-const roleKey = "test-role"
+// The headers in which a test says who calls.
+const (
+	nameKey     = "test-name"
+	roleKey     = "test-role"
+	selectorKey = "test-selector"
+)
 
 // As returns a context whose calls are made in a role, by a caller named after
 // it, such as "test-viewer". Other calls are those of "test-admin".
 func As(ctx context.Context, role access.Role) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, roleKey, role.String())
+	return AsCaller(ctx, access.Caller{Name: "test-" + role.String(), Grants: []access.Grant{{Role: role}}})
 }
 
-func identify(ctx context.Context) (access.Caller, error) {
-	role := cmp.Or(strings.Join(metadata.ValueFromIncomingContext(ctx, roleKey), ""), access.Admin.String())
-	caller := access.Caller{Name: "test-" + role}
-	err := caller.Role.UnmarshalText([]byte(role))
-	return caller, err
+// AsCaller returns a context whose calls are made by a caller.
+func AsCaller(ctx context.Context, caller access.Caller) context.Context {
+	ctx = metadata.AppendToOutgoingContext(ctx, nameKey, caller.Name)
+	for _, g := range caller.Grants {
+		ctx = metadata.AppendToOutgoingContext(ctx, roleKey, g.Role.String(), selectorKey, g.Scope.String())
+	}
+	return ctx
+}
+
+func identify(ctx context.Context) (_ access.Caller, err error) {
+	headers, _ := metadata.FromIncomingContext(ctx)
+	if len(headers[nameKey]) == 0 {
+		return access.NewCaller("test-admin", access.Grant{Role: access.Admin}), nil
+	}
+	grants := make([]access.Grant, len(headers[roleKey]))
+	for i, role := range headers[roleKey] {
+		if grants[i].Role, err = access.ParseRole(role); err == nil && headers[selectorKey][i] != "" {
+			grants[i].Scope, err = access.ParseScope(headers[selectorKey][i])
+		}
+		if err != nil {
+			return access.Caller{}, err
+		}
+	}
+	return access.NewCaller(headers[nameKey][0], grants...), nil
 }
 
 // Await waits until a request's stored record, which is nil while there is
