@@ -98,7 +98,7 @@ func (b *batch) draft(m mutation, stored *state.Record) (*edit, error) {
 	if stored == nil && len(given.Adopt) > 0 {
 		e.adoption = &adoption{keepsCapacity: e.omitsCapacity}
 	}
-	e.request.Spec = complete(given.Spec, previous, b.Account.DefaultRegion())
+	e.request.Spec = spec.Complete(given.Spec, previous, b.Account.DefaultRegion())
 	if stored == nil && e.adoption == nil {
 		e.faults = spec.CheckKind(given.Spec)
 	}
@@ -132,26 +132,6 @@ func (b *batch) redraft(e *edit, current *state.Record) (*edit, error) {
 		return b.draft(e.mutation, current)
 	}
 	return &edit{mutation: e.mutation, proposal: e.proposal, stored: current, omitsCapacity: e.omitsCapacity, pinned: e.pinned, resolved: e.resolved, tolerated: e.tolerated, notes: e.notes}, nil
-}
-
-// complete returns a spec in canonical form, with its region, capacity and state. If
-// that equals previous it is previous, which spares all later steps their work.
-func complete(given, previous *spotdv1.Spec, defaultRegion string) *spotdv1.Spec {
-	if given == nil || given == previous {
-		return given
-	}
-	s := spec.Canonical(given)
-	s.Region = new(cmp.Or(s.GetRegion(), previous.GetRegion(), defaultRegion))
-	if previous != nil {
-		s.Capacity = cmp.Or(s.Capacity, previous.Capacity)
-	}
-	if s.Capacity = cmp.Or(s.Capacity, new(int32(1))); spec.CanSleep(s) {
-		s.State = cmp.Or(s.State, previous.GetState())
-	}
-	if proto.Equal(s, previous) {
-		return previous
-	}
-	return s
 }
 
 // setResolved takes the pools of the pinned spec, and notes the aliases that were pinned in it.
