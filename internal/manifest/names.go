@@ -111,6 +111,9 @@ func unknownKey(message protoreflect.MessageDescriptor, key string) string {
 	if strings.Contains(key, noBreakSpace) {
 		return "this key " + noBreakSpaceHint
 	}
+	if strings.HasPrefix(key, "//") {
+		return "this key " + slashesHint
+	}
 	var known []string
 	for _, p := range placesIn("", message) {
 		if declared(p.field) && p.path != "user_data_redacted" {
@@ -129,7 +132,7 @@ func unknownKey(message protoreflect.MessageDescriptor, key string) string {
 	if near {
 		return fmt.Sprintf("unknown field; did you mean %s?", name)
 	}
-	return fmt.Sprintf("unknown field; the nearest is %s, of %s", name, strings.Join(known, ", "))
+	return "unknown field; the nearest is " + name
 }
 
 // nearest returns the known name that is most like typed, and whether it is

@@ -72,6 +72,8 @@ const (
 	noBreakSpaceHint = "has a no-break space (U+00A0); type a plain space"
 )
 
+const slashesHint = "starts with //, which is no comment here; use #, or remove it"
+
 // syntaxFault adds the likely slip to the library's words.
 func syntaxFault(err error, data []byte) *Fault {
 	e, ok := errors.AsType[*yaml.LoadError](err)
@@ -79,13 +81,16 @@ func syntaxFault(err error, data []byte) *Fault {
 		return &Fault{Message: err.Error()}
 	}
 	var line []byte
-	message, number, suspect := e.Message, 0, 0
+	message, number, suspect, slashes := e.Message, 0, 0, 0
 	for text := range bytes.Lines(data) {
 		if number++; number > e.Mark.Line {
 			break
 		}
 		if line = text; bytes.Contains(text, []byte(noBreakSpace)) {
 			suspect = number
+		}
+		if bytes.HasPrefix(bytes.TrimSpace(text), []byte("//")) {
+			slashes = number
 		}
 	}
 	switch {
@@ -100,6 +105,8 @@ func syntaxFault(err error, data []byte) *Fault {
 		message = "YAML does not allow tabs here; indent with spaces"
 	case suspect > 0 && e.Mark.Line-suspect <= 1:
 		message += fmt.Sprintf("; line %d %s", suspect, noBreakSpaceHint)
+	case slashes > 0 && e.Mark.Line-slashes <= 2:
+		message += fmt.Sprintf("; line %d %s", slashes, slashesHint)
 	case strings.Contains(message, "cannot start any token"):
 		message += "; quote a value that starts with @, ` or %"
 	case strings.Contains(message, "mapping values are not allowed"):
