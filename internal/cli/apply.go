@@ -31,15 +31,28 @@ func (a *app) addSpecFiles(cmd *cobra.Command) *specFiles {
 
 func addFileFlags(cmd *cobra.Command) *specFiles {
 	files := &specFiles{Set: &manifest.Set{}}
-	cmd.Flags().StringArrayVarP(&files.paths, "file", "f", nil, "a spec `FILE`, a directory of them, or - for standard input; may be repeated")
-	_ = cmd.MarkFlagFilename("file", "yaml", "yml", "json") // The flag exists.
+	addPaths(cmd, &files.paths)
 	cmd.Flags().BoolVar(&files.takeOver, "take-over", false, "allow adopting EC2 objects that carry another spotd's tags")
 	return files
 }
 
-func (f *specFiles) read(cmd *cobra.Command, stdin io.Reader) error {
-	if len(f.paths) == 0 || slices.Contains(f.paths, "") {
+var specExtensions = []string{"yaml", "yml", "json"}
+
+func addPaths(cmd *cobra.Command, paths *[]string) {
+	cmd.Flags().StringArrayVarP(paths, "file", "f", nil, "a spec `FILE`, a directory of them, or - for standard input; may be repeated")
+	_ = cmd.MarkFlagFilename("file", specExtensions...) // The flag exists.
+}
+
+func checkPaths(cmd *cobra.Command, paths []string) error {
+	if len(paths) == 0 || slices.Contains(paths, "") {
 		return usageError(cmd, errors.New("name the spec files with -f FILE, -f DIR or -f -"))
+	}
+	return nil
+}
+
+func (f *specFiles) read(cmd *cobra.Command, stdin io.Reader) error {
+	if err := checkPaths(cmd, f.paths); err != nil {
+		return err
 	}
 	set, err := interruptible(cmd.Context(), func() (*manifest.Set, error) { return manifest.Read(f.paths, stdin) })
 	if err == nil {

@@ -1,5 +1,6 @@
 // Package cli is spotcli's commands. It reads flags and files, calls the daemon
 // through package client, and prints; every decision is the daemon's.
+// Only validate judges by itself, with the daemon's own checks from package spec.
 //
 // Results go to standard output, and progress and errors to standard error, all
 // through package screen. A command returns an error and never exits.
@@ -87,7 +88,7 @@ Exit codes: 0 done, 1 refused or failed, 2 the plan has changes (with
 			root.AddCommand(cmd)
 		}
 	}
-	group("Change:", a.plan(), a.apply(), a.scale(), a.stop(), a.start(), a.rollout(), a.pause(), a.resume(), a.delete(), a.release())
+	group("Change:", validateCommand(a), a.plan(), a.apply(), a.scale(), a.stop(), a.start(), a.rollout(), a.pause(), a.resume(), a.delete(), a.release())
 	group("Single instances:", a.protect(), a.unprotect(), a.retire(), a.confirm())
 	group("Move in:", a.importFrom(), a.adopt())
 	group("Look:", a.get(), a.describe(), a.instances(), a.why(), a.events(), a.prices(), a.strays(), a.doctor())

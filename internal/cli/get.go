@@ -68,6 +68,13 @@ func specFile(requests ...*spotdv1.SpotRequest) ([]byte, error) {
 	minimal := make([]*spotdv1.SpotRequest, len(requests))
 	for i, r := range requests {
 		minimal[i] = &spotdv1.SpotRequest{Name: r.GetName(), Labels: r.GetLabels(), Spec: spec.Minimal(r.GetSpec())}
+		if len(r.GetAdopt()) == 0 {
+			continue
+		}
+		// A spec that is valid only because it was adopted has to say so, or validate would refuse it.
+		if faults, _ := spec.ValidateOffline(minimal[i], time.Now()); len(faults) > 0 {
+			minimal[i].Adopt = r.GetAdopt()
+		}
 	}
 	return manifest.Marshal(minimal...)
 }

@@ -20,10 +20,11 @@ const maxFaults = 2000
 type decoder struct {
 	set    Set
 	faults Faults
-	files  []string
 
 	// What is being read.
 	file, dir, request string
+	// partial is set once the request has had a fault.
+	partial bool
 
 	named    map[string]Position
 	reported map[Fault]bool
@@ -63,6 +64,7 @@ func (d *decoder) count(n *yaml.Node, size spec.Size) bool {
 }
 
 func (d *decoder) fault(n *yaml.Node, path, message string) {
+	d.partial = true
 	d.record(Fault{Position: positionOf(d.file, n), Request: d.request, Path: path, Message: d.set.spill.unquote(n, message)})
 }
 
@@ -103,7 +105,7 @@ func (d *decoder) document(n *yaml.Node) {
 		if d.exhausted() {
 			break
 		}
-		d.request = d.nameIn(item)
+		d.request, d.partial = d.nameIn(item), false
 		// As in Compose files, x- keys are a home for anchors.
 		fields := slices.DeleteFunc(d.entries(item, "", fold), func(e entry) bool {
 			return strings.HasPrefix(strings.ToLower(e.key.Value), "x-")
@@ -139,6 +141,8 @@ func (d *decoder) nameIn(n *yaml.Node) string {
 func (d *decoder) spotRequest(n *yaml.Node, fields []entry) {
 	request := &spotdv1.SpotRequest{}
 	d.fields(fields, request.ProtoReflect(), "")
+	d.set.Requests = append(d.set.Requests, request)
+	d.set.origins = append(d.set.origins, origin{d.file, n, d.partial})
 	if name, ok := lookUp(n, "name", fold); ok && request.GetName() != "" {
 		at := name.value
 		if name.merged {
@@ -150,8 +154,6 @@ func (d *decoder) spotRequest(n *yaml.Node, fields []entry) {
 			d.named[request.GetName()] = positionOf(d.file, at)
 		}
 	}
-	d.set.Requests = append(d.set.Requests, request)
-	d.set.origins = append(d.set.origins, origin{d.file, n})
 }
 
 func (d *decoder) fields(list []entry, message protoreflect.Message, path string) {

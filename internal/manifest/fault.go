@@ -12,8 +12,9 @@ import (
 // Position is a place in a file. Line and Column start at 1, and are 0 if the
 // whole file is meant.
 type Position struct {
-	File         string
-	Line, Column int
+	File   string `json:"file"`
+	Line   int    `json:"line"`
+	Column int    `json:"column"`
 }
 
 func positionOf(file string, n *yaml.Node) Position {
@@ -31,11 +32,11 @@ func (p Position) String() string {
 type Fault struct {
 	Position
 	// Request is the name of the request that it is in, if known.
-	Request string
+	Request string `json:"request"`
 	// Path is the field's path within the request, if the fault is in a field.
-	Path string
+	Path string `json:"path"`
 	// Message says what is wrong and how to put it right.
-	Message string
+	Message string `json:"message"`
 }
 
 func (f Fault) String() string {

@@ -29,8 +29,46 @@ func (s *Set) Locate(field, description string) Fault {
 	if i >= len(s.Requests) {
 		return Fault{Path: field, Message: description}
 	}
-	at, path := find(s.origins[i].node, s.Requests[i].ProtoReflect(), field[len(match[0]):])
-	return Fault{Position: positionOf(s.origins[i].file, at), Request: clip(s.Requests[i].GetName()), Path: path, Message: s.spill.unquote(at, description)}
+	return s.place(i, spec.Fault{Path: field[len(match[0]):], Message: description})
+}
+
+// Place gives the faults of s.Requests[i] their places in the files. If the request was read
+// only in part, it leaves out those about what the request lacks, which has a fault already.
+func (s *Set) Place(i int, faults spec.Faults) (placed Faults) {
+	for _, f := range faults {
+		if !s.origins[i].partial || holds(s.Requests[i].ProtoReflect(), f.Path) {
+			placed = append(placed, s.place(i, f))
+		}
+	}
+	return placed
+}
+
+func (s *Set) place(i int, f spec.Fault) Fault {
+	at, path := find(s.origins[i].node, s.Requests[i].ProtoReflect(), f.Path)
+	return Fault{Position: positionOf(s.origins[i].file, at), Request: clip(s.Requests[i].GetName()), Path: path, Message: s.spill.unquote(at, f.Message)}
+}
+
+// holds reports whether a message has a value at a path. Any entry of a list will do, since a fault counts them in another order.
+func holds(message protoreflect.Message, path string) bool {
+	step := pathStep.FindStringSubmatch(path)
+	if step == nil {
+		return true
+	}
+	field, rest := fieldNamed(message.Descriptor(), step[1]), path[len(step[0]):]
+	switch {
+	case field == nil || !message.Has(field):
+		return false
+	case !isSection(field):
+		return true
+	case !field.IsList():
+		return holds(message.Get(field).Message(), rest)
+	}
+	for list, i := message.Get(field).List(), 0; i < list.Len(); i++ {
+		if holds(list.Get(i).Message(), rest) {
+			return true
+		}
+	}
+	return false
 }
 
 // find follows a path through a mapping and the message that was read from it,

@@ -44,6 +44,7 @@ type Set struct {
 	// Requests are in the order read, and hold no output-only field.
 	Requests []*spotdv1.SpotRequest
 	origins  []origin
+	files    []string
 	spill    spill
 }
 
@@ -51,12 +52,27 @@ type Set struct {
 type origin struct {
 	file string
 	node *yaml.Node
+	// partial is set if some of the request could not be read.
+	partial bool
 }
 
 // Read reads files, directories and [Stdin]. A directory stands for the *.yaml,
 // *.yml and *.json files directly in it, in order of name, less hidden ones.
 // The error, if any, is [Faults].
 func Read(paths []string, stdin io.Reader) (*Set, error) {
+	set, faults := ReadPartly(paths, stdin)
+	if len(faults) > 0 {
+		return nil, faults
+	}
+	if len(set.Requests) == 0 {
+		return nil, Faults{set.NoRequests()}
+	}
+	return set, nil
+}
+
+// ReadPartly is [Read] for one who looks for further faults. The set has
+// whatever could be read, which may be nothing, and is not fit to be applied.
+func ReadPartly(paths []string, stdin io.Reader) (*Set, Faults) {
 	d := newDecoder()
 	for _, path := range paths {
 		if path == Stdin {
@@ -71,15 +87,13 @@ func Read(paths []string, stdin io.Reader) (*Set, error) {
 			d.openFile(file)
 		}
 	}
-	if len(d.faults) == 0 && len(d.set.Requests) == 0 {
-		where := strings.Join(d.files, ", ")
-		d.record(Fault{Position: Position{File: where}, Message: "no requests here; a request needs a name and a spec"})
-	}
-	if len(d.faults) > 0 {
-		d.faults.Sort()
-		return nil, d.faults
-	}
-	return &d.set, nil
+	d.faults.Sort()
+	return &d.set, d.faults
+}
+
+// NoRequests is the fault of files that declare nothing.
+func (s *Set) NoRequests() Fault {
+	return Fault{Position: Position{File: strings.Join(s.files, ", ")}, Message: "no requests here; a request needs a name and a spec"}
 }
 
 func expand(path string) ([]string, error) {
@@ -121,7 +135,7 @@ func (d *decoder) readFile(name, dir string, r io.Reader) {
 	if d.exhausted() {
 		return
 	}
-	d.file, d.dir, d.files = name, dir, append(d.files, name)
+	d.file, d.dir, d.set.files = name, dir, append(d.set.files, name)
 	data, err := readAtMost(r, MaxFileSize)
 	if err != nil {
 		d.record(Fault{Position: Position{File: name}, Message: cause(err)})
