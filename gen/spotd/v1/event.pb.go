@@ -35,7 +35,8 @@ const (
 	EventType_EVENT_TYPE_UPDATED EventType = 2
 	// A delete or a release was accepted. Carries the request.
 	EventType_EVENT_TYPE_DELETING EventType = 3
-	// The request is gone. This is its last event.
+	// The request is gone. This is its last event. With relabel set, it still
+	// exists, but has left the scope of the watcher's grants.
 	EventType_EVENT_TYPE_DELETED EventType = 4
 	// The status changed. Carries the status.
 	EventType_EVENT_TYPE_STATUS EventType = 5
@@ -245,7 +246,9 @@ type Event struct {
 	//	*Event_Status
 	//	*Event_Instance
 	//	*Event_Group
-	Subject       isEvent_Subject `protobuf_oneof:"subject"`
+	Subject isEvent_Subject `protobuf_oneof:"subject"`
+	// Set if this is the event of a change to the request's labels.
+	Relabel       *Relabel `protobuf:"bytes,15,opt,name=relabel,proto3" json:"relabel,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -393,6 +396,13 @@ func (x *Event) GetGroup() *Group {
 	return nil
 }
 
+func (x *Event) GetRelabel() *Relabel {
+	if x != nil {
+		return x.Relabel
+	}
+	return nil
+}
+
 type isEvent_Subject interface {
 	isEvent_Subject()
 }
@@ -425,11 +435,57 @@ func (*Event_Instance) isEvent_Subject() {}
 
 func (*Event_Group) isEvent_Subject() {}
 
+// A change to a request's labels.
+type Relabel struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The labels before it.
+	PreviousLabels map[string]string `protobuf:"bytes,1,rep,name=previous_labels,json=previousLabels,proto3" json:"previous_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Relabel) Reset() {
+	*x = Relabel{}
+	mi := &file_spotd_v1_event_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Relabel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Relabel) ProtoMessage() {}
+
+func (x *Relabel) ProtoReflect() protoreflect.Message {
+	mi := &file_spotd_v1_event_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Relabel.ProtoReflect.Descriptor instead.
+func (*Relabel) Descriptor() ([]byte, []int) {
+	return file_spotd_v1_event_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Relabel) GetPreviousLabels() map[string]string {
+	if x != nil {
+		return x.PreviousLabels
+	}
+	return nil
+}
+
 var File_spotd_v1_event_proto protoreflect.FileDescriptor
 
 const file_spotd_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x14spotd/v1/event.proto\x12\bspotd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\"\xbf\x04\n" +
+	"\x14spotd/v1/event.proto\x12\bspotd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\"\xec\x04\n" +
 	"\x05Event\x12\x16\n" +
 	"\x06cursor\x18\x01 \x01(\tR\x06cursor\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12.\n" +
@@ -447,11 +503,17 @@ const file_spotd_v1_event_proto_rawDesc = "" +
 	"\arequest\x18\v \x01(\v2\x15.spotd.v1.SpotRequestH\x00R\arequest\x12*\n" +
 	"\x06status\x18\f \x01(\v2\x10.spotd.v1.StatusH\x00R\x06status\x120\n" +
 	"\binstance\x18\r \x01(\v2\x12.spotd.v1.InstanceH\x00R\binstance\x12'\n" +
-	"\x05group\x18\x0e \x01(\v2\x0f.spotd.v1.GroupH\x00R\x05group\x1a9\n" +
+	"\x05group\x18\x0e \x01(\v2\x0f.spotd.v1.GroupH\x00R\x05group\x12+\n" +
+	"\arelabel\x18\x0f \x01(\v2\x11.spotd.v1.RelabelR\arelabel\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
-	"\asubject*\xfc\b\n" +
+	"\asubject\"\x9c\x01\n" +
+	"\aRelabel\x12N\n" +
+	"\x0fprevious_labels\x18\x01 \x03(\v2%.spotd.v1.Relabel.PreviousLabelsEntryR\x0epreviousLabels\x1aA\n" +
+	"\x13PreviousLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xfc\b\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12EVENT_TYPE_CREATED\x10\x01\x12\x16\n" +
@@ -505,30 +567,34 @@ func file_spotd_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_spotd_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_spotd_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_spotd_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_spotd_v1_event_proto_goTypes = []any{
 	(EventType)(0),                // 0: spotd.v1.EventType
 	(*Event)(nil),                 // 1: spotd.v1.Event
-	nil,                           // 2: spotd.v1.Event.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
-	(*SpotRequest)(nil),           // 4: spotd.v1.SpotRequest
-	(*Status)(nil),                // 5: spotd.v1.Status
-	(*Instance)(nil),              // 6: spotd.v1.Instance
-	(*Group)(nil),                 // 7: spotd.v1.Group
+	(*Relabel)(nil),               // 2: spotd.v1.Relabel
+	nil,                           // 3: spotd.v1.Event.LabelsEntry
+	nil,                           // 4: spotd.v1.Relabel.PreviousLabelsEntry
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*SpotRequest)(nil),           // 6: spotd.v1.SpotRequest
+	(*Status)(nil),                // 7: spotd.v1.Status
+	(*Instance)(nil),              // 8: spotd.v1.Instance
+	(*Group)(nil),                 // 9: spotd.v1.Group
 }
 var file_spotd_v1_event_proto_depIdxs = []int32{
-	3, // 0: spotd.v1.Event.time:type_name -> google.protobuf.Timestamp
+	5, // 0: spotd.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0, // 1: spotd.v1.Event.type:type_name -> spotd.v1.EventType
-	2, // 2: spotd.v1.Event.labels:type_name -> spotd.v1.Event.LabelsEntry
-	4, // 3: spotd.v1.Event.request:type_name -> spotd.v1.SpotRequest
-	5, // 4: spotd.v1.Event.status:type_name -> spotd.v1.Status
-	6, // 5: spotd.v1.Event.instance:type_name -> spotd.v1.Instance
-	7, // 6: spotd.v1.Event.group:type_name -> spotd.v1.Group
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	3, // 2: spotd.v1.Event.labels:type_name -> spotd.v1.Event.LabelsEntry
+	6, // 3: spotd.v1.Event.request:type_name -> spotd.v1.SpotRequest
+	7, // 4: spotd.v1.Event.status:type_name -> spotd.v1.Status
+	8, // 5: spotd.v1.Event.instance:type_name -> spotd.v1.Instance
+	9, // 6: spotd.v1.Event.group:type_name -> spotd.v1.Group
+	2, // 7: spotd.v1.Event.relabel:type_name -> spotd.v1.Relabel
+	4, // 8: spotd.v1.Relabel.previous_labels:type_name -> spotd.v1.Relabel.PreviousLabelsEntry
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_spotd_v1_event_proto_init() }
@@ -549,7 +615,7 @@ func file_spotd_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_spotd_v1_event_proto_rawDesc), len(file_spotd_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   2,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -48,7 +48,7 @@ const (
 	ErrorReason_ERROR_REASON_LIMIT ErrorReason = 8
 	// The cursor cannot be resumed.
 	ErrorReason_ERROR_REASON_CURSOR_EXPIRED ErrorReason = 9
-	// The caller's role does not allow the call.
+	// The caller's grants do not allow the call.
 	ErrorReason_ERROR_REASON_DENIED ErrorReason = 10
 	// AWS did not answer a look-up, or refused it.
 	ErrorReason_ERROR_REASON_AWS ErrorReason = 11
@@ -844,7 +844,7 @@ func (x *PlanResponse) GetEtag() string {
 // The input of Diagnose.
 type DiagnoseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Requests as they would be applied. Only an admin may give any.
+	// Requests as they would be applied. Only a planner or an admin may give any.
 	SpotRequests []*SpotRequest `protobuf:"bytes,1,rep,name=spot_requests,json=spotRequests,proto3" json:"spot_requests,omitempty"`
 	// Allows adopting objects that carry another spotd's tags.
 	TakeOver bool `protobuf:"varint,2,opt,name=take_over,json=takeOver,proto3" json:"take_over,omitempty"`
@@ -3230,7 +3230,8 @@ type ServerInfo struct {
 	Role string `protobuf:"bytes,7,opt,name=role,proto3" json:"role,omitempty"`
 	// The leader's address, if this daemon is one of several replicas.
 	Leader string `protobuf:"bytes,8,opt,name=leader,proto3" json:"leader,omitempty"`
-	// The caller's grants that are limited to some requests.
+	// The caller's other grants: those that are limited to some requests, and with
+	// an empty selector, that of a planner who is an operator too.
 	ScopedGrants  []*ScopedGrant `protobuf:"bytes,9,rep,name=scoped_grants,json=scopedGrants,proto3" json:"scoped_grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
