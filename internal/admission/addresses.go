@@ -21,10 +21,10 @@ func (b *batch) checkAddresses(records iter.Seq[*state.Record]) {
 	if len(adding) == 0 {
 		return
 	}
-	specs := map[string]*spotdv1.Spec{}
+	specs, hidden := map[string]*spotdv1.Spec{}, map[string]bool{}
 	for r := range records {
 		if !r.Deleting() {
-			specs[r.Name()] = specOf(r)
+			specs[r.Name()], hidden[r.Name()] = specOf(r), !b.permit.Caller.Sees(labelsOf(r))
 		}
 	}
 	for _, e := range b.edits {
@@ -38,7 +38,11 @@ func (b *batch) checkAddresses(records iter.Seq[*state.Record]) {
 	}
 	for _, e := range adding {
 		for _, id := range added(e) {
-			if others := lists.Filter(listers[id], func(name string) bool { return name != e.name }); len(others) > 0 {
+			switch others := lists.Filter(listers[id], func(name string) bool { return name != e.name }); {
+			case len(others) == 0:
+			case hidden[others[0]]:
+				e.faults = append(e.faults, spec.Faultf("spec.elastic_ips", "%s is listed by a request outside your scope; use another address", id))
+			default:
 				e.faults = append(e.faults, spec.Faultf("spec.elastic_ips", "%s is listed by the request %s too; remove it there, in the same apply or before", id, others[0]))
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/spotd-project/spotd/internal/inventory"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/refusal"
+	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/statepb"
@@ -198,7 +199,12 @@ func (b *batch) checkOrphans(ctx context.Context) error {
 	return b.eachRegion(func(e *edit) bool { return e.stored == nil && e.adoption == nil }, func(region string, edits []*edit) error {
 		orphans, err := b.Inventory.Orphans(ctx, region, lists.Map(edits, func(e *edit) string { return e.name }))
 		for _, e := range edits {
-			if id := orphans[e.name]; id != "" {
+			switch id := orphans[e.name]; {
+			case id == "":
+			case !b.permit.Caller.HasEverywhere(access.Viewer):
+				e.faults = append(e.faults, spec.Faultf("name",
+					"something still runs for an earlier %s that the state has lost; use another name, or have an admin with no selector adopt or remove its strays", e.name))
+			default:
 				e.faults = append(e.faults, spec.Faultf("name",
 					"%s still runs for an earlier %s that the state has lost, so this would launch it twice; list its strays under adopt, or remove them", id, e.name))
 			}

@@ -69,7 +69,7 @@ func (b *batch) prepare(ctx context.Context) error {
 	if err := b.checkAdoptedOnce(); err != nil {
 		return err
 	}
-	err := cmp.Or(b.checkOrphans(ctx), b.resolve(ctx))
+	err := cmp.Or(b.checkOrphans(ctx), b.checkLeftVolumes(ctx), b.resolve(ctx))
 	return cmp.Or(b.faults(), err, b.checkAdoptedOnce())
 }
 
@@ -125,10 +125,11 @@ func (b *batch) plan(ctx context.Context) (*spotdv1.PlanResponse, error) {
 // check makes the checks that depend on the other requests.
 func (b *batch) check(records iter.Seq[*state.Record], total *instanceCount) error {
 	b.checkAddresses(records)
+	b.checkBorrowing(records)
 	if err := cmp.Or(b.checkOwners(records), b.faults(), b.checkWriteSize()); err != nil {
 		return err
 	}
-	return b.Ceilings.check(b.edits, records, total)
+	return withoutTotals(b.permit, b.Ceilings.check(b.edits, records, total))
 }
 
 // checkWriteSize bounds a commit, which writes each changed request with all its kept revisions.

@@ -66,9 +66,9 @@ func (a *Admitter) UnprotectInstances(ctx context.Context, in *spotdv1.Unprotect
 // command stores a change to some instances that is no change to their request, and returns them as they are then.
 func (a *Admitter) command(ctx context.Context, verb, name string, ids []string, change func(reconcile.Env, *state.Record) (*state.Record, []*spotdv1.Event, error)) (instances []*spotdv1.Instance, err error) {
 	err = a.transact(ctx, func(tx *txn) error {
-		r := tx.Get(name)
-		if r == nil {
-			return refusal.NoSuchRequest(name)
+		r, err := tx.find(name)
+		if err != nil {
+			return err
 		}
 		next, events, err := change(a.env(time.Now()), r)
 		if err != nil {

@@ -86,7 +86,7 @@ func (e *edit) size() spec.Size {
 
 // draft works out the request that a mutation asks for, with all that can be known without AWS.
 func (b *batch) draft(m mutation, stored *state.Record) (*edit, error) {
-	p, err := m.propose(stored)
+	p, err := b.proposeInScope(m, stored)
 	if err = cmp.Or(err, checkNotDeleting(stored)); err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func (a *Admitter) HoldTarget(ctx context.Context, in *spotdv1.HoldTargetRequest
 			return r, nil
 		}
 		if err := a.Ceilings.check([]*edit{{mutation: mutation{name: in.Name}, stored: r, after: next}}, tx.All(), &a.total); err != nil {
-			return nil, err
+			return nil, withoutTotals(tx.permit, err)
 		}
 		tx.put(next, changeEvent(next, spotdv1.EventType_EVENT_TYPE_UPDATED, message))
 		return next, nil

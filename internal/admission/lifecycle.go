@@ -84,7 +84,7 @@ func checkNotDeleting(r *state.Record) error {
 	return refusal.Newf(refusal.WrongState, "%s is %s, which cannot be changed; wait until it is gone", r.Name(), deletions[r.Desired.Deletion])
 }
 
-// Pause stops spotd from changing EC2 for one request, or for all.
+// Pause stops spotd from changing EC2 for one request, or for all that the caller may pause.
 func (a *Admitter) Pause(ctx context.Context, in *spotdv1.PauseRequest) (*spotdv1.PauseResponse, error) {
 	response := &spotdv1.PauseResponse{}
 	return response, a.once(ctx, in, response, func(tx *txn) (err error) {
@@ -104,14 +104,16 @@ func (a *Admitter) Resume(ctx context.Context, in *spotdv1.ResumeRequest) (*spot
 
 // setPaused returns the names of the requests that it changed.
 func setPaused(tx *txn, name string, all, paused bool) (changed []string, err error) {
-	records := tx.All()
-	switch r := tx.Get(name); {
-	case all == (name != ""):
+	if all == (name != "") {
 		return nil, refusal.Invalidf("name", "give either a name or all")
-	case r != nil:
+	}
+	records := tx.allowed
+	if !all {
+		r, err := tx.find(name)
+		if err != nil {
+			return nil, err
+		}
 		records = slices.Values([]*state.Record{r})
-	case !all:
-		return nil, refusal.NoSuchRequest(name)
 	}
 	message := "resumed"
 	if paused {

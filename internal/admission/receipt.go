@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"fmt"
 	"log/slog"
+	"maps"
 
 	"google.golang.org/protobuf/proto"
 
@@ -35,6 +37,9 @@ func (tx *txn) put(r *state.Record, events ...*spotdv1.Event) {
 	}
 	if before := tx.Get(r.Name()); len(events) > 0 && (before == nil || before.Desired.Request.Generation != r.Desired.Request.Generation) {
 		noteChange(before, r, events[0])
+		if before != nil && !maps.Equal(labelsOf(before), labelsOf(r)) {
+			events[0].Relabel = &spotdv1.Relabel{PreviousLabels: labelsOf(before)}
+		}
 	}
 	tx.Put(r)
 	tx.Emit(events...)
@@ -82,7 +87,8 @@ func (a *Admitter) once(ctx context.Context, in input, outcome proto.Message, ch
 		return err
 	}
 	return a.transact(ctx, func(tx *txn) error {
-		if receipt, repeated := tx.Receipt(id); repeated {
+		key := receiptKey(tx.permit, id)
+		if receipt, repeated := tx.Receipt(key); repeated {
 			saved, same := bytes.CutPrefix(receipt, call)
 			if !same {
 				return refusal.Invalidf("request_id", "%q was used for a different call within the last hour; give each call its own", id)
@@ -93,9 +99,18 @@ func (a *Admitter) once(ctx context.Context, in input, outcome proto.Message, ch
 			return err
 		}
 		receipt, err := proto.MarshalOptions{}.MarshalAppend(call, outcome)
-		tx.SaveReceipt(id, receipt)
+		tx.SaveReceipt(key, receipt)
 		return err
 	})
+}
+
+// receiptKey gives each scoped caller ids of its own, so that it can neither replay nor detect another's call.
+// The others share theirs, since a retry may reach another replica under another name.
+func receiptKey(permit access.Permit, id string) string {
+	if permit.AllowsAll() {
+		return id
+	}
+	return fmt.Sprintf("%q %s", permit.Caller.Name, id)
 }
 
 // change is once for a call about one request that exists. Do returns that request's record as the call leaves it.
@@ -103,8 +118,8 @@ func (a *Admitter) change(ctx context.Context, in input, name string, do func(*t
 	var r *state.Record
 	receipt := &spotdv1.SpotRequest{}
 	err := a.once(ctx, in, receipt, func(tx *txn) (err error) {
-		if r = tx.Get(name); r == nil {
-			return refusal.NoSuchRequest(name)
+		if r, err = tx.find(name); err != nil {
+			return err
 		}
 		if r, err = do(tx, r); err == nil {
 			proto.Merge(receipt, summaryOf(r))
@@ -141,10 +156,10 @@ func summaryOf(r *state.Record) *spotdv1.SpotRequest {
 	return &spotdv1.SpotRequest{Name: request.Name, Uid: request.Uid, Generation: request.Generation, DeleteTime: request.DeleteTime}
 }
 
-// recall answers a repeated call from its receipt. If the request has changed since, the summary stands in for it.
+// recall answers a repeated call from its receipt. If the request has changed since, or the caller no longer sees it, the summary stands in for it.
 func (a *Admitter) recall(ctx context.Context, summary *spotdv1.SpotRequest) *spotdv1.SpotRequest {
 	summary.Etag = record.Etag(summary.Uid, summary.Generation)
-	if r := a.Store.Get(summary.Name); r != nil && r.Desired.Request.Etag == summary.Etag {
+	if r := a.Store.Get(summary.Name); r != nil && r.Desired.Request.Etag == summary.Etag && a.Callers.Permit(ctx).Caller.Sees(labelsOf(r)) {
 		return a.Callers.Show(ctx, r)
 	}
 	return summary

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/refusal"
+	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
 )
@@ -39,12 +41,13 @@ func (s *Service) ListEvents(ctx context.Context, in *spotdv1.ListEventsRequest)
 		return nil, err
 	}
 	query := state.Query{Name: in.Name, Limit: limit}
-	if in.LabelSelector != "" {
+	// Without a filter on labels, the log's indexes answer alone.
+	if caller := callerOf(ctx); in.LabelSelector != "" || !caller.HasEverywhere(access.Viewer) {
 		selector, err := parseSelector(in.LabelSelector)
 		if err != nil {
 			return nil, err
 		}
-		query.Labels = selector.Matches
+		query.Labels = func(labels map[string]string) bool { return caller.Sees(labels) && selector.Matches(labels) }
 	}
 	if in.Since != nil {
 		if !in.Since.IsValid() {
@@ -108,12 +111,15 @@ func (s *Service) Watch(in *spotdv1.WatchRequest, stream grpc.ServerStreamingSer
 	if s.watchers.Add(1) > MaxWatchers {
 		return refusal.Newf(refusal.Limit, "%d watches are open, which is the limit; close some, or watch several names in one", MaxWatchers)
 	}
-	w := &watch{Service: s, stream: stream, selector: selector, names: make(map[string]bool, len(in.Names))}
+	w := &watch{
+		Service: s, stream: stream, caller: callerOf(stream.Context()),
+		names: make(map[string]bool, len(in.Names)), selector: selector, withInstances: in.WithInstances,
+	}
 	for _, name := range in.Names {
 		w.names[name] = true
 	}
 	if in.Cursor == "" {
-		err = w.sendSnapshot(in.WithInstances)
+		err = w.sendSnapshot()
 	} else {
 		w.cursor, err = s.parseCursor("cursor", in.Cursor)
 	}
@@ -130,9 +136,11 @@ func (s *Service) Watch(in *spotdv1.WatchRequest, stream grpc.ServerStreamingSer
 // A watch is one call of Watch.
 type watch struct {
 	*Service
-	stream   grpc.ServerStreamingServer[spotdv1.WatchResponse]
-	names    map[string]bool
-	selector spec.Selector
+	stream        grpc.ServerStreamingServer[spotdv1.WatchResponse]
+	caller        access.Caller
+	names         map[string]bool
+	selector      spec.Selector
+	withInstances bool
 
 	cursor   state.Cursor // how far the log has been read
 	sent     state.Cursor // how far the client knows that
@@ -140,10 +148,10 @@ type watch struct {
 }
 
 func (w *watch) covers(name string, labels map[string]string) bool {
-	return (len(w.names) == 0 || w.names[name]) && w.selector.Matches(labels)
+	return (len(w.names) == 0 || w.names[name]) && w.selector.Matches(labels) && w.caller.Sees(labels)
 }
 
-func (w *watch) sendSnapshot(withInstances bool) (err error) {
+func (w *watch) sendSnapshot() (err error) {
 	var records []*state.Record
 	records, w.cursor = w.snapshot(w.stream.Context())
 	records = slices.DeleteFunc(records, func(r *state.Record) bool { return !w.covers(r.Name(), r.Desired.Request.Labels) })
@@ -161,7 +169,7 @@ func (w *watch) sendSnapshot(withInstances bool) (err error) {
 		request := w.watched(r)
 		makeRoom(request)
 		part.Snapshot = append(part.Snapshot, request)
-		if withInstances {
+		if w.withInstances {
 			for _, instance := range r.Instances() {
 				makeRoom(instance)
 				part.Instances = append(part.Instances, instance)
@@ -184,12 +192,8 @@ func (w *watch) follow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		w.cursor = page.Next
-		entries := slices.DeleteFunc(page.Entries, func(e *state.Entry) bool { return !w.covers(e.Name, e.Labels) })
-		if len(entries) > 0 || time.Since(w.sentTime) >= progressInterval {
-			if err := w.sendEvents(entries); err != nil {
-				return err
-			}
+		if err := w.sendPage(page); err != nil {
+			return err
 		}
 		if !page.More {
 			pace.SetLimit(rate.Every(min(time.Duration(w.watchers.Load()-1)*restPerWatcher, maxRest)))
@@ -200,6 +204,38 @@ func (w *watch) follow(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// sendPage sends what the watch tells of a page, or else its cursor if that is due.
+func (w *watch) sendPage(page state.Page) error {
+	entries := page.Entries[:0]
+	for _, entry := range page.Entries {
+		switch told, err := w.told(entry); {
+		case err != nil:
+			return cmp.Or(w.sendLast(entries), err)
+		case told != nil:
+			entries = append(entries, told)
+		}
+	}
+	if w.cursor = page.Next; len(entries) == 0 && time.Since(w.sentTime) < progressInterval {
+		return nil
+	}
+	return w.sendEvents(entries)
+}
+
+// sendLast sends the entries that came before the cause of a watch's end.
+func (w *watch) sendLast(entries []*state.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	last, err := entries[len(entries)-1].Event()
+	if err != nil {
+		return err
+	}
+	if w.cursor, err = w.Store.ParseCursor(last.Cursor); err != nil {
+		return err
+	}
+	return w.sendEvents(entries)
 }
 
 // nextPage waits for events, or returns none when the client is due a new cursor.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
@@ -24,17 +25,21 @@ const (
 	maxPageBytes = 2 << 20
 )
 
+// record returns a request's record. One that the caller does not see is not there.
 func (s *Service) record(ctx context.Context, name string) (*state.Record, error) {
 	s.Store.CatchUp(ctx)
-	if r := s.Store.Get(name); r != nil {
+	if r := s.Store.Get(name); r != nil && callerOf(ctx).Sees(r.Desired.Request.Labels) {
 		return r, nil
 	}
 	return nil, refusal.NoSuchRequest(name)
 }
 
+// snapshot returns the records that the caller sees.
 func (s *Service) snapshot(ctx context.Context) ([]*state.Record, state.Cursor) {
 	s.Store.CatchUp(ctx)
-	return s.Store.Snapshot()
+	records, cursor := s.Store.Snapshot()
+	caller := callerOf(ctx)
+	return slices.DeleteFunc(records, func(r *state.Record) bool { return !caller.Sees(r.Desired.Request.Labels) }), cursor
 }
 
 func (s *Service) GetSpotRequest(ctx context.Context, in *spotdv1.GetSpotRequestRequest) (*spotdv1.SpotRequest, error) {

@@ -74,10 +74,7 @@ func (g *gate) receive(permit *access.Permit, decode func(any) error, input any)
 	if *permit, err = permit.ForInput(input.(proto.Message)); err != nil {
 		return err
 	}
-	if regional, ok := input.(interface{ GetRegion() string }); ok {
-		return g.service.regions.check(permit.Caller, regional.GetRegion())
-	}
-	return nil
+	return g.service.regions.check(permit.Caller, input)
 }
 
 func (g *gate) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {

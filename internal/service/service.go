@@ -6,7 +6,8 @@
 //
 //   - A caller's role, and then the size of the input, are checked before it is decoded.
 //   - Handlers return plain errors, and errors.go alone makes status codes of them.
-//   - User data leaves only in replies to an admin.
+//   - Handlers read requests through record and snapshot, which have only those that the caller sees.
+//   - A request's user data leaves only in replies to an admin of that request.
 package service
 
 import (

@@ -51,16 +51,16 @@ type Scope struct {
 	selector spec.Selector
 }
 
-// ParseScope reads a label selector. It refuses those by which a slip could open more than was meant.
+// ParseScope reads a label selector whose terms are all key=value, so that a slip matches less and never
+// more. A misspelt negation would match every request, and a key that has lost its value every team's.
 func ParseScope(text string) (Scope, error) {
-	selector, err := spec.ParseSelector(text)
-	switch text = strings.TrimSpace(text); {
-	case text == "":
+	if text = strings.TrimSpace(text); text == "" {
 		return Scope{}, errors.New("the selector is empty; write one such as team=ci, or give the role alone for every request")
-	case strings.Contains(text, "!"):
-		return Scope{}, fmt.Errorf("the selector %q has a negation, which a misspelt or missing label would meet; name the labels that a request must have", text)
-	case err != nil:
-		return Scope{}, fmt.Errorf("cannot read the selector %q; write key=value or key, separated by commas", text)
+	}
+	selector, err := spec.ParseSelector(text)
+	isLoose := func(term string) bool { return !strings.Contains(term, "=") || strings.Contains(term, "!") }
+	if err != nil || slices.ContainsFunc(strings.Split(text, ","), isLoose) {
+		return Scope{}, fmt.Errorf("%q is not a selector for a grant, which takes only key=value terms, separated by commas", text)
 	}
 	return Scope{text, selector}, nil
 }
