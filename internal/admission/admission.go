@@ -6,6 +6,7 @@
 //     One that changes nothing writes nothing. None writes to EC2.
 //   - Every change of a spec takes one path: draft (edit.go), look up (lookup.go),
 //     evaluate (evaluate.go) and commit (batch.go). Plan stops short of the last.
+//     The deletions of an apply that prunes (prune.go) commit with it.
 //   - A call acts only on the requests that its permit allows, and tells nothing of
 //     those that its caller does not see (scope.go).
 //   - An error that is the caller's fault is a [*refusal.Error].

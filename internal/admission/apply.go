@@ -64,11 +64,15 @@ func (a *Admitter) Plan(ctx context.Context, in *spotdv1.PlanRequest) (*spotdv1.
 	if err := refusal.CheckLength("spot_requests", len(in.SpotRequests), MaxApplyRequests); err != nil {
 		return nil, err
 	}
-	b := &batch{Admitter: a, mutations: replacements(in.SpotRequests), takeOver: in.TakeOver, wantsPlans: true}
+	prune, err := newPruning(in.PruneSelector, in.SpotRequests)
+	if err != nil {
+		return nil, err
+	}
+	b := &batch{Admitter: a, mutations: replacements(in.SpotRequests), pruning: prune, takeOver: in.TakeOver, wantsPlans: true}
 	return b.plan(ctx)
 }
 
-// Apply creates or replaces requests, all or none.
+// Apply creates, replaces and prunes requests, all or none.
 func (a *Admitter) Apply(ctx context.Context, in *spotdv1.ApplyRequest) (*spotdv1.ApplyResponse, error) {
 	if err := cmp.Or(
 		refusal.CheckLength("spot_requests", len(in.SpotRequests), MaxApplyRequests),
@@ -76,13 +80,19 @@ func (a *Admitter) Apply(ctx context.Context, in *spotdv1.ApplyRequest) (*spotdv
 	); err != nil {
 		return nil, err
 	}
+	prune, err := newPruning(in.PruneSelector, in.SpotRequests)
+	if err != nil {
+		return nil, err
+	}
+	prune.endProtected = in.EndProtected
 	for i, name := range in.DiscardDisksOf {
-		if !slices.ContainsFunc(in.SpotRequests, func(r *spotdv1.SpotRequest) bool { return r.Name == name }) {
+		// With pruning, it may be the name of a request that the same apply has deleted before.
+		if in.PruneSelector == "" && !slices.ContainsFunc(in.SpotRequests, func(r *spotdv1.SpotRequest) bool { return r.Name == name }) {
 			return nil, refusal.Invalidf(fmt.Sprintf("discard_disks_of[%d]", i), "%.80q is not one of the requests in this apply; check the names given to --discard-disks", name)
 		}
 	}
 	b := &batch{
-		Admitter: a, mutations: replacements(in.SpotRequests), takeOver: in.TakeOver, wantsPlans: true,
+		Admitter: a, mutations: replacements(in.SpotRequests), pruning: prune, takeOver: in.TakeOver, wantsPlans: true,
 		consent: diskConsent{in.DiscardDisks, in.DiscardDisksOf}, planEtag: in.PlanEtag,
 	}
 	return b.commit(ctx, in)

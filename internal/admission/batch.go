@@ -29,6 +29,7 @@ var errOvertaken = refusal.Newf(refusal.StaleEtag, "other calls keep changing th
 type batch struct {
 	*Admitter
 	mutations []mutation
+	pruning   pruning
 	consent   diskConsent
 	takeOver  bool
 	planEtag  string
@@ -38,6 +39,8 @@ type batch struct {
 	permit access.Permit
 	now    time.Time
 	edits  []*edit
+	// pruned has an edit for each request that pruning deletes, in order of name.
+	pruned []*edit
 	// regions has what is known of each region's pools, if a plan is for an availability objective.
 	regions    map[string]record.Histories
 	faultCount atomic.Int64
@@ -45,7 +48,7 @@ type batch struct {
 
 // prepare drafts and resolves every edit, and fails with all of their faults.
 func (b *batch) prepare(ctx context.Context) error {
-	b.permit, b.now, b.edits = b.Callers.Permit(ctx), time.Now(), nil
+	b.permit, b.now, b.edits, b.pruned = b.Callers.Permit(ctx), time.Now(), nil, nil
 	first := make(map[string]int, len(b.mutations))
 	var size spec.Size
 	for i, m := range b.mutations {
@@ -70,7 +73,7 @@ func (b *batch) prepare(ctx context.Context) error {
 		return err
 	}
 	err := cmp.Or(b.checkOrphans(ctx), b.checkLeftVolumes(ctx), b.resolve(ctx))
-	return cmp.Or(b.faults(), err, b.checkAdoptedOnce())
+	return cmp.Or(b.faults(), err, b.checkAdoptedOnce(), b.choosePruned(b.storedRecords))
 }
 
 // tooManyFaults counts an edit's faults, and reports whether it is time to stop looking for more.
@@ -91,6 +94,7 @@ func (b *batch) evaluateAll() {
 	for _, e := range b.edits {
 		b.evaluate(e)
 	}
+	b.evaluatePruned()
 }
 
 // plan does all that commit would, from a fresh read, but for writing.
@@ -118,25 +122,25 @@ func (b *batch) plan(ctx context.Context) (*spotdv1.PlanResponse, error) {
 		return nil, err
 	}
 	etag, err := b.etag()
-	plans := lists.Map(b.edits, func(e *edit) *spotdv1.Plan { return e.plan })
+	plans := lists.Map(b.all(), func(e *edit) *spotdv1.Plan { return e.plan })
 	return &spotdv1.PlanResponse{Etag: etag, Plans: plans}, err
 }
 
 // check makes the checks that depend on the other requests.
 func (b *batch) check(records iter.Seq[*state.Record], total *instanceCount) error {
-	b.checkAddresses(records)
+	b.checkAddresses(b.afterPruning(records))
 	b.checkBorrowing(records)
 	if err := cmp.Or(b.checkOwners(records), b.faults(), b.checkWriteSize()); err != nil {
 		return err
 	}
-	return withoutTotals(b.permit, b.Ceilings.check(b.edits, records, total))
+	return withoutTotals(b.permit, b.Ceilings.check(b.all(), records, total))
 }
 
 // checkWriteSize bounds a commit, which writes each changed request with all its kept revisions.
 func (b *batch) checkWriteSize() error {
 	size := 0
-	for _, e := range b.edits {
-		if e.after != e.stored && len(b.edits) > 1 {
+	for _, e := range b.all() {
+		if e.after != e.stored && len(b.edits)+len(b.pruned) > 1 {
 			size += proto.Size(e.after.Desired)
 		}
 	}
@@ -192,11 +196,12 @@ func (b *batch) attempt(ctx context.Context, in input) (*spotdv1.ApplyResponse, 
 		return nil, err
 	}
 	// The reply is the receipt, with whole requests in place of their summaries.
+	edits := b.all()
 	for i, result := range receipt.Results {
 		if repeated {
 			result.SpotRequest = b.recall(ctx, result.SpotRequest)
 		} else {
-			result.SpotRequest = b.Callers.Show(ctx, b.edits[i].after)
+			result.SpotRequest = b.Callers.Show(ctx, edits[i].after)
 		}
 	}
 	return receipt, nil
@@ -210,7 +215,11 @@ func (b *batch) write(tx *txn, receipt *spotdv1.ApplyResponse) (err error) {
 			}
 		}
 	}
-	if err := b.checkPlanEtag(); err != nil {
+	if err := b.choosePruned(tx.All()); err != nil {
+		return err
+	}
+	b.evaluatePruned()
+	if err := cmp.Or(b.checkPlanEtag(), b.checkPrunedProtection()); err != nil {
 		return err
 	}
 	if err := b.check(tx.All(), &b.total); err != nil {
@@ -219,7 +228,7 @@ func (b *batch) write(tx *txn, receipt *spotdv1.ApplyResponse) (err error) {
 	if err := b.storeConsent(); err != nil {
 		return err
 	}
-	for _, e := range b.edits {
+	for _, e := range b.all() {
 		if e.after != e.stored {
 			tx.put(e.after, e.events...)
 		}

@@ -40,7 +40,8 @@ func (c diskConsent) check(doing string, losing ...string) error {
 // storeConsent refuses edits that need a consent and lack it, and gives each record the consent that goes with its plan.
 func (b *batch) storeConsent() error {
 	var needing, waiting []string
-	for _, e := range b.edits {
+	all := b.all()
+	for _, e := range all {
 		if e.plan.Impact.GetDiscardsDisks() {
 			needing = append(needing, e.name)
 		} else if len(e.plan.Impact.GetDiscardedInstances())+len(e.plan.Impact.GetDiscardedVolumes()) > 0 {
@@ -48,11 +49,17 @@ func (b *batch) storeConsent() error {
 		}
 	}
 	// Instances that wait for consent hold up no other change, and a flag that may be meant for another request does not reach them.
-	if len(needing) == 0 && b.consent.unnamed && len(b.edits) == 1 {
+	if len(needing) == 0 && b.consent.unnamed && len(all) == 1 {
 		needing = waiting
 	}
 	if err := b.consent.check("this change to", needing...); err != nil {
 		return err
+	}
+	for _, e := range b.pruned {
+		// Persistent volumes that need not go are deleted only by name, since the bare flag may be meant for another request.
+		if slices.Contains(b.consent.named, e.name) {
+			b.setDeletion(e, true)
+		}
 	}
 	for _, e := range b.edits {
 		if e.stored == nil || e.forecast.Impact == nil {

@@ -23,29 +23,38 @@ import (
 
 // A premise is one of the things that a plan rests on.
 type premise struct {
-	of func(*edit) []proto.Message
+	edits func(*batch) []*edit
+	of    func(*edit) []proto.Message
 	// changed tells of a change, given that the premises before this one hold.
 	changed func([]*edit) string
 }
 
 // premises has causes before their effects: another input, for one, also has other pools.
 var premises = []premise{
-	{inputOf, func([]*edit) string { return "the input is not the one that was planned" }},
-	{identityOf, blameExistence},
-	{storedOf, blameLastChange},
-	{poolsOf, func([]*edit) string { return "an alias has moved, or EC2 offers other pools" }},
-	{disksOf, blameDisks},
-	{outsideOf, blameOutside},
+	{givenEdits, inputOf, func([]*edit) string { return "the input is not the one that was planned" }},
+	{givenEdits, identityOf, blameExistence},
+	{givenEdits, storedOf, blameLastChange},
+	{givenEdits, poolsOf, func([]*edit) string { return "an alias has moved, or EC2 offers other pools" }},
+	{prunedEdits, identityOf, blamePruned},
+	{prunedEdits, storedOf, blameLastChange},
+	{(*batch).all, disksOf, blameDisks},
+	{prunedEdits, volumesOf, func([]*edit) string { return "a request to prune has other persistent volumes" }},
+	{givenEdits, outsideOf, blameOutside},
 }
 
-// A plan's etag is a digest of all premises, which decides, and then a little of each, which only explains.
+func givenEdits(b *batch) []*edit  { return b.edits }
+func prunedEdits(b *batch) []*edit { return b.pruned }
+
+// A plan's etag is a digest of the prune selector and all premises, which decides, and then a little of each, which only explains.
 const digestBytes, hintBytes = 12, 2
 
 func (b *batch) etag() (string, error) {
 	whole := sha256.New()
-	var hints []byte
+	selector := sha256.Sum256([]byte(b.pruning.text))
+	whole.Write(selector[:])
+	hints := slices.Clone(selector[:hintBytes])
 	for _, p := range premises {
-		sum, err := fingerprint(slices.Concat(lists.Map(b.edits, p.of)...)...)
+		sum, err := fingerprint(slices.Concat(lists.Map(p.edits(b), p.of)...)...)
 		if err != nil {
 			return "", err
 		}
@@ -65,9 +74,16 @@ func (b *batch) checkPlanEtag() error {
 	}
 	now, _ := hex.DecodeString(etag)
 	if then, err := hex.DecodeString(b.planEtag); err == nil && len(then) == len(now) {
+		differs := func(hint int) bool {
+			at := digestBytes + hint*hintBytes
+			return !bytes.Equal(then[at:at+hintBytes], now[at:at+hintBytes])
+		}
+		if differs(0) {
+			return refusal.Newf(refusal.StaleEtag, "the plan was not made with the same --prune and selector (prune_selector) as this apply; give both the same, and plan again")
+		}
 		for i, p := range premises {
-			if at := digestBytes + i*hintBytes; !bytes.Equal(then[at:at+hintBytes], now[at:at+hintBytes]) {
-				return refusal.Newf(refusal.StaleEtag, "the plan no longer holds: %s; plan again", p.changed(b.edits))
+			if differs(1 + i) {
+				return refusal.Newf(refusal.StaleEtag, "the plan no longer holds: %s; plan again", p.changed(p.edits(b)))
 			}
 		}
 	}
@@ -124,6 +140,10 @@ func disksOf(e *edit) []proto.Message {
 	return []proto.Message{&spotdv1.Impact{DiscardedInstances: discardedBy(e)}}
 }
 
+func volumesOf(e *edit) []proto.Message {
+	return []proto.Message{&spotdv1.Impact{DiscardedVolumes: persistentVolumesOf(e)}}
+}
+
 func discardedBy(e *edit) []string { return lists.Distinct(e.plan.Impact.GetDiscardedInstances()) }
 
 func outsideOf(e *edit) []proto.Message {
@@ -147,6 +167,13 @@ func blameExistence(edits []*edit) string {
 	default:
 		return "a stored request has been created or deleted, and there is now none named " + refusal.FirstFew(missing)
 	}
+}
+
+func blamePruned(edits []*edit) string {
+	if len(edits) == 0 {
+		return "the requests to prune have changed, and now there are none"
+	}
+	return "the requests to prune have changed, and are now " + refusal.FirstFew(lists.Map(edits, func(e *edit) string { return e.name }))
 }
 
 // blameLastChange needs no time for the plan: if any change came after it, the last one did.

@@ -29,17 +29,17 @@ func (a *Admitter) DeleteSpotRequest(ctx context.Context, in *spotdv1.DeleteSpot
 	if in.KeepInstances {
 		how = statepb.Deletion_DELETION_KEEP_INSTANCES
 	}
-	return a.remove(ctx, in, in.Name, how, in.DiscardDisks && !in.KeepInstances, func(r, deleting *state.Record) error {
-		switch err, protected := checkEtag(r, in.Etag), r.ProtectedInstances(time.Now()); {
+	return a.remove(ctx, in, in.Name, how, in.DiscardDisks && !in.KeepInstances, func(r *state.Record) error {
+		switch err, protected := checkEtag(r, in.Etag), checkUnprotected(time.Now(), r); {
 		case err != nil:
 			return err
-		case len(protected) > 0 && !in.KeepInstances && !in.EndProtected:
-			return refusal.Newf(refusal.Protected, "deleting %s would end protected instances: %s; wait for them, or pass --end-protected (end_protected) to allow that", in.Name, refusal.FirstFew(protected))
+		case protected != nil && !in.KeepInstances && !in.EndProtected:
+			return protected
 		case in.KeepInstances && r.KeepsDisks():
 			return refusal.Newf(refusal.WrongState, "the instances of %s cannot be kept without their request: their disks are meant to last, and EC2 would terminate "+
 				"any that is stopped or interrupted; use `spotcli release %[1]s` (ReleaseSpotRequest), which leaves the request running in EC2", in.Name)
 		case !in.DiscardDisks && r.MayLoseDisks():
-			if impact := reconcile.Preview(a.env(time.Now()), r, deleting, nil).Impact; impact.DiscardsDisks || len(impact.DiscardedInstances) > 0 {
+			if impactOfDeleting(a.env(time.Now()), reconcile.Refreshed{Record: r}, how).DiscardsDisks {
 				if r.HasVolumes() {
 					return refusal.Newf(refusal.DisksAtRisk, "deleting %s would end instances whose disks were meant to last; --discard-disks (discard_disks) allows that, and also deletes its persistent volumes; "+
 						"to keep those, first apply it with capacity 0, no scaling and that flag, and then delete it without", in.Name)
@@ -51,9 +51,31 @@ func (a *Admitter) DeleteSpotRequest(ctx context.Context, in *spotdv1.DeleteSpot
 	})
 }
 
+// checkUnprotected refuses to delete requests that have protected instances.
+func checkUnprotected(now time.Time, records ...*state.Record) error {
+	var names, instances []string
+	for _, r := range records {
+		if protected := r.ProtectedInstances(now); len(protected) > 0 {
+			names, instances = append(names, r.Name()), append(instances, protected...)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return refusal.Newf(refusal.Protected, "deleting %s would end protected instances: %s; wait for them, or pass --end-protected (end_protected) to allow that",
+		refusal.FirstFew(names), refusal.FirstFew(instances))
+}
+
+// impactOfDeleting previews a deletion. No instance can wait it out, so each whose disks last needs consent now.
+func impactOfDeleting(env reconcile.Env, r reconcile.Refreshed, how statepb.Deletion) *spotdv1.Impact {
+	impact := r.Preview(env, record.Delete(r.Record, how, false, env.Now), nil).Impact
+	impact.DiscardsDisks = impact.DiscardsDisks || len(impact.DiscardedInstances) > 0
+	return impact
+}
+
 // ReleaseSpotRequest starts to forget a request, and leaves its EC2 objects as they are.
 func (a *Admitter) ReleaseSpotRequest(ctx context.Context, in *spotdv1.ReleaseSpotRequestRequest) (*spotdv1.SpotRequest, error) {
-	return a.remove(ctx, in, in.Name, statepb.Deletion_DELETION_RELEASE, false, func(r, _ *state.Record) error {
+	return a.remove(ctx, in, in.Name, statepb.Deletion_DELETION_RELEASE, false, func(r *state.Record) error {
 		if reconcile.InRollout(a.env(time.Now()), r) {
 			return refusal.Newf(refusal.WrongState, "%s is in mid-rollout, and would be left with a surge and two revisions; wait for the rollout or undo it, then release", in.Name)
 		}
@@ -62,11 +84,11 @@ func (a *Admitter) ReleaseSpotRequest(ctx context.Context, in *spotdv1.ReleaseSp
 }
 
 // remove starts a deletion, if check does not object to it. Asking for it again only ends a pause, or adds consent for disks.
-func (a *Admitter) remove(ctx context.Context, in input, name string, how statepb.Deletion, discardDisks bool, check func(r, deleting *state.Record) error) (*spotdv1.SpotRequest, error) {
+func (a *Admitter) remove(ctx context.Context, in input, name string, how statepb.Deletion, discardDisks bool, check func(*state.Record) error) (*spotdv1.SpotRequest, error) {
 	return a.change(ctx, in, name, func(tx *txn, r *state.Record) (*state.Record, error) {
 		deleting := record.Delete(r, how, discardDisks, time.Now())
 		if r.Desired.Deletion != how {
-			if err := cmp.Or(checkNotDeleting(r), check(r, deleting)); err != nil {
+			if err := cmp.Or(checkNotDeleting(r), check(r)); err != nil {
 				return nil, err
 			}
 		} else if !r.Halted() && proto.Equal(r.Desired.DiskConsent, deleting.Desired.DiskConsent) {

@@ -22,8 +22,12 @@ const optionalReadTimeout = 5 * time.Second
 
 // eachRegion calls do for the valid edits of each region that wanted picks.
 func (b *batch) eachRegion(wanted func(*edit) bool, do func(region string, edits []*edit) error) error {
+	return eachRegionOf(b.edits, wanted, do)
+}
+
+func eachRegionOf(edits []*edit, wanted func(*edit) bool, do func(region string, edits []*edit) error) error {
 	byRegion := map[string][]*edit{}
-	for _, e := range b.edits {
+	for _, e := range edits {
 		if len(e.faults) == 0 && wanted(e) {
 			byRegion[e.region()] = append(byRegion[e.region()], e)
 		}
@@ -122,7 +126,7 @@ func holdingsOf(r *state.Record) spec.Holdings {
 // observe reads afresh the stored requests that wanted picks, with one read for each region.
 // New drift may be only a stale view of spotd's own writes, so it reads until the reconciler has made up its mind.
 func (b *batch) observe(ctx context.Context, wanted func(*state.Record) bool) error {
-	return b.eachRegion(func(e *edit) bool { return e.stored != nil && wanted(e.stored) }, func(region string, edits []*edit) (err error) {
+	return eachRegionOf(b.all(), func(e *edit) bool { return e.stored != nil && wanted(e.stored) }, func(region string, edits []*edit) (err error) {
 		for len(edits) > 0 && err == nil {
 			queries := lists.Map(edits, func(e *edit) cloud.Query {
 				return reconcile.Query(e.stored, reconcile.Extras{VolumeTags: true, Aliases: true}, time.Now())
