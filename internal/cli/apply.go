@@ -61,6 +61,14 @@ func (f *specFiles) read(cmd *cobra.Command, stdin io.Reader) error {
 	return err
 }
 
+func (f *specFiles) plan(ctx context.Context, c *client.Client, pruneSelector string) (*spotdv1.PlanResponse, error) {
+	response, err := c.Plan(ctx, &spotdv1.PlanRequest{SpotRequests: f.Requests, TakeOver: f.takeOver, PruneSelector: pruneSelector})
+	if err != nil {
+		return nil, locate(f.Set, err)
+	}
+	return response, nil
+}
+
 // interruptible lets Ctrl-C end a read of standard input, which is left behind.
 func interruptible[T any](ctx context.Context, read func() (T, error)) (T, error) {
 	var value, none T
@@ -84,16 +92,22 @@ func (a *app) plan() *cobra.Command {
 		Short: "Show what apply would do, and change nothing",
 		Long: `Show what apply would do, from a fresh read of EC2, and change nothing: each
 changed field, whether the fleet is kept, how many instances are replaced, the
-lowest ready capacity on the way, and the Spot cost.`,
+lowest ready capacity on the way, and the Spot cost. With --prune, it also shows
+the requests that apply would delete.`,
 		Example: `  spotcli plan -f workers.yaml
+  spotcli plan -f specs/ --prune -l team=ci
   spotcli plan -f specs/ --detailed-exitcode -o json`,
 	}
-	files, out := a.addSpecFiles(cmd), a.addOutput(cmd)
+	files, out, prune := a.addSpecFiles(cmd), a.addOutput(cmd), addPruning(cmd)
+	cmd.Flags().BoolP("yes", "y", false, "has no effect, since a plan never asks")
 	detailed := cmd.Flags().Bool("detailed-exitcode", false, "exit with 2 if there are changes")
 	return a.command(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
-		response, err := c.Plan(ctx, &spotdv1.PlanRequest{SpotRequests: files.Requests, TakeOver: files.takeOver})
+		if err := prune.begin(ctx, c, files, a.log); err != nil {
+			return err
+		}
+		response, err := files.plan(ctx, c, prune.selector())
 		if err != nil {
-			return locate(files.Set, err)
+			return err
 		}
 		if err := out.print(response, func() []screen.Text { return a.view().Plans(response.GetPlans()) }); err != nil {
 			return err
@@ -112,22 +126,41 @@ func (a *app) apply() *cobra.Command {
 		Use:   "apply -f FILE|DIR|-",
 		Short: "Create or change requests from spec files",
 		Long: `Create or change requests from spec files. All are accepted together, or none
-is. Apply never deletes a request. It returns once the change is stored, and EC2
-follows; with --wait, it returns once the capacity is ready.`,
+is. It returns once the change is stored, and EC2 follows; with --wait, it returns
+once the capacity is ready.
+
+Apply deletes requests only with --prune: those that meet -l and are not in the
+files. It asks first; off a terminal, it needs --yes or --plan-etag.`,
 		Example: `  spotcli apply -f workers.yaml --wait
+  spotcli apply -f specs/ --prune -l team=ci
   spotcli apply -f specs/ --discard-disks=dev-ann,dev-bob
   spotcli apply -f specs/ --plan-etag "$(jq -r .etag plan.json)"`,
 	}
 	files, out, consent := a.addSpecFiles(cmd), a.addOutput(cmd), addDiskConsent(cmd)
-	wait := a.addWait(cmd, out)
+	wait, prune := a.addWait(cmd, out), addPruning(cmd)
+	wait.keepsNone = true
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask before pruning")
+	endProtected := cmd.Flags().Bool("end-protected", false, "allow ending the protected instances of pruned requests")
 	etag := cmd.Flags().String("plan-etag", "", "refuse unless all is as it was in the plan that printed this `ETAG`")
 	return a.command(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
 		if *etag == "" && cmd.Flags().Changed("plan-etag") {
 			return errors.New("--plan-etag is empty; give the etag that plan printed, or leave the flag out")
 		}
-		response, err := c.Apply(ctx, &spotdv1.ApplyRequest{
+		if *endProtected && !prune.wanted {
+			return usageError(cmd, errors.New("--end-protected is only for --prune; any other change waits for protected instances"))
+		}
+		request := &spotdv1.ApplyRequest{
 			SpotRequests: files.Requests, PlanEtag: *etag, DiscardDisks: consent.unnamed, DiscardDisksOf: consent.names, TakeOver: files.takeOver,
-		})
+			PruneSelector: prune.selector(), EndProtected: *endProtected,
+		}
+		err := prune.begin(ctx, c, files, a.log)
+		if err == nil && prune.wanted && !*yes && *etag == "" {
+			request.PlanEtag, err = confirmPruning(ctx, a, c, files, request)
+		}
+		if err != nil {
+			return err
+		}
+		response, err := c.Apply(ctx, request)
 		if err != nil {
 			return locate(files.Set, err)
 		}
@@ -136,6 +169,13 @@ follows; with --wait, it returns once the capacity is ready.`,
 			out.text(a.view().Applied(result, consent.covers(result.GetPlan().GetName()))...)
 			requests = append(requests, redact(result.GetSpotRequest()))
 		}
-		return wait.finish(ctx, c, client.Ready, response, requests...)
+		return wait.finish(ctx, c, readyOrGone, response, requests...)
 	})
+}
+
+func readyOrGone(r *spotdv1.SpotRequest) client.Goal {
+	if r.GetDeleteTime() != nil {
+		return client.Gone(r)
+	}
+	return client.Ready(r)
 }

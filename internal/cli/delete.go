@@ -1,18 +1,14 @@
 package cli
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
@@ -90,7 +86,7 @@ func (a *app) fateOfVolumes(ctx context.Context, c *client.Client, r *spotdv1.Sp
 
 // confirmDelete returns the etag of what the user agreed to delete.
 func (a *app) confirmDelete(ctx context.Context, c *client.Client, request *spotdv1.DeleteSpotRequestRequest) (string, error) {
-	if f, ok := a.in.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
+	if !isTerminal(a.in) {
 		return "", errors.New("there is no terminal to ask on; add --yes to delete")
 	}
 	r, err := getRequest(ctx, c, request.GetName())
@@ -111,16 +107,8 @@ func (a *app) confirmDelete(ctx context.Context, c *client.Client, request *spot
 		return "", fmt.Errorf("deleting %s would end protected instances; wait for them, or to allow it, add --end-protected", r.GetName())
 	}
 	a.log.Print(a.fateOfVolumes(ctx, c, r, request, instances)...)
-	a.log.Ask(screen.Format("Delete %s in %s and %s? [y/N] ", r.GetName(), r.GetSpec().GetRegion(), fate))
-	answer, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(a.in).ReadString('\n') })
-	if err != nil {
-		a.log.Print("")
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		return "", err
-	}
-	if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
-		return "", errors.New("nothing was deleted")
+	if agreed, err := ask(ctx, a, screen.Format("Delete %s in %s and %s?", r.GetName(), r.GetSpec().GetRegion(), fate)); !agreed {
+		return "", cmp.Or(err, errors.New("nothing was deleted"))
 	}
 	return r.GetEtag(), nil
 }

@@ -26,6 +26,9 @@ import (
 // messages are separated by "|".
 type replies map[string]string
 
+// refuse, as the reply to a whole call with its input, gives the fake's refusal for that call alone.
+const refuse = "refuse"
+
 // fake is a daemon that gives canned answers and remembers what it was asked.
 type fake struct {
 	replies replies
@@ -63,13 +66,14 @@ func (f *fake) handle(_ any, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(in); err != nil {
 		return err
 	}
+	call := name + " " + strings.ReplaceAll(prototext.MarshalOptions{}.Format(proto.Message(in)), " ", "")
 	f.mu.Lock()
-	f.calls = append(f.calls, name+" "+strings.ReplaceAll(prototext.MarshalOptions{}.Format(proto.Message(in)), " ", ""))
+	f.calls = append(f.calls, call)
 	f.mu.Unlock()
 
 	answer, ok := f.replies[name]
 	switch {
-	case !ok && f.refusal != nil:
+	case !ok && f.refusal != nil, f.replies[call] == refuse:
 		return f.refusal
 	case !ok:
 		return status.Error(codes.Unimplemented, "unexpected call to "+name)

@@ -77,6 +77,8 @@ type waiting struct {
 	timeout time.Duration
 	// gone says what has become of a request that is no more.
 	gone string
+	// keepsNone is set if the deletions leave no instance running, which spares a read of the log for each.
+	keepsNone bool
 }
 
 func (a *app) addTimeout(cmd *cobra.Command, out output) *waiting {
@@ -123,7 +125,7 @@ func (w *waiting) finish(ctx context.Context, c *client.Client, goal func(*spotd
 			requests[i].Status = o.Request.GetStatus()
 		}
 		w.tell(o, waitErr, progress.outage)
-		if o.Deletion && o.Done && o.Err == nil {
+		if o.Deletion && o.Done && o.Err == nil && !w.keepsNone {
 			if err := w.reportKept(ctx, c, o.Goal); err != nil {
 				return err
 			}

@@ -21,9 +21,9 @@ func (v View) Plans(plans []*spotdv1.Plan) []screen.Text {
 			continue
 		}
 		lines = append(lines, v.heading(p)+screen.Format(" (%s)", groupsFate(p)))
-		lines = slices.Concat(lines, v.changes(p), v.plannedTarget(p.GetTarget()), v.notes(p))
+		lines = append(lines, slices.Concat(v.changes(p), v.plannedTarget(p.GetTarget()), v.notes(p))...)
 		if acts {
-			lines = append(lines, v.impact(p, "; apply needs "+flag)...)
+			lines = append(lines, slices.Concat(v.impact(p, "; apply needs "+flag), v.endsProtected(p, "; apply needs --end-protected"))...)
 		}
 	}
 	if count[spotdv1.Action_ACTION_NONE] == len(plans) {
@@ -37,7 +37,8 @@ func (v View) Plans(plans []*spotdv1.Plan) []screen.Text {
 	}
 	return append(lines, "", screen.Join(", ",
 		part(spotdv1.Action_ACTION_CREATE, "to create"), part(spotdv1.Action_ACTION_ADOPT, "to adopt"),
-		part(spotdv1.Action_ACTION_UPDATE, "to change"), part(spotdv1.Action_ACTION_NONE, "unchanged"))+".")
+		part(spotdv1.Action_ACTION_UPDATE, "to change"), part(spotdv1.Action_ACTION_DELETE, "to delete"),
+		part(spotdv1.Action_ACTION_NONE, "unchanged"))+".")
 }
 
 // Applied shows what an apply accepted for one request, with or without consent
@@ -51,7 +52,16 @@ func (v View) Applied(result *spotdv1.ApplyResult, consent bool) []screen.Text {
 	if lines = append(lines, v.notes(p)...); p.GetAction() == spotdv1.Action_ACTION_NONE && discards(p) == "" {
 		return lines
 	}
-	return append(lines, v.impact(p, when(!consent, "; apply needs --discard-disks="+screen.Plain(p.GetName())))...)
+	return slices.Concat(lines, v.impact(p, when(!consent, "; apply needs --discard-disks="+screen.Plain(p.GetName()))), v.endsProtected(p, ""))
+}
+
+// endsProtected is for a deletion, the one change that does not wait for protected instances.
+func (v View) endsProtected(p *spotdv1.Plan, advice screen.Text) []screen.Text {
+	n := p.GetImpact().GetProtectedInstances()
+	if n == 0 || p.GetAction() != spotdv1.Action_ACTION_DELETE {
+		return nil
+	}
+	return []screen.Text{"  " + v.Paint(screen.Red, "ends "+Count(n, "protected instance")+advice)}
 }
 
 // discardFlag returns the flag that allows what the plans do to lasting disks.
@@ -84,6 +94,7 @@ var actions = map[spotdv1.Action]struct {
 	spotdv1.Action_ACTION_CREATE: {"+", "created", screen.Green},
 	spotdv1.Action_ACTION_UPDATE: {"~", "changed", screen.Yellow},
 	spotdv1.Action_ACTION_ADOPT:  {"+", "adopted", screen.Cyan},
+	spotdv1.Action_ACTION_DELETE: {"-", "is being deleted", screen.Red},
 }
 
 func (v View) heading(p *spotdv1.Plan) screen.Text {
@@ -106,6 +117,8 @@ func groupsFate(p *spotdv1.Plan) screen.Text {
 		return kind + ", new"
 	case p.GetAction() == spotdv1.Action_ACTION_ADOPT:
 		return kind + ", adopts" + around(" ", ids(kept), "")
+	case p.GetAction() == spotdv1.Action_ACTION_DELETE:
+		return kind + ", to be deleted" + around(", cancels ", ids(retired), "")
 	case p.GetKind() == spotdv1.Kind_KIND_SPOT_INSTANCE:
 		return screen.Join(", ", kind,
 			when(len(kept) > 0, "keeps "+Count(len(kept), "Spot request")),
@@ -166,7 +179,7 @@ func (v View) impact(p *spotdv1.Plan, advice screen.Text) []screen.Text {
 		when(p.GetAction() != spotdv1.Action_ACTION_NONE || work(i) != "", screen.Join("; ", cmp.Or(work(i), nothing), cmp.Or(objectiveCost(i), spotCost))),
 		when(i.GetOnDemandPriceAssumed(), screen.Format(
 			"on-demand is assumed to cost %d times as much as Spot; spotd reads its price if it has the permission pricing:GetProducts", market.AssumedOnDemandRatio)),
-		when(i.GetProtectedInstances() > 0, "waits for "+Count(i.GetProtectedInstances(), "protected instance")),
+		when(i.GetProtectedInstances() > 0 && p.GetAction() != spotdv1.Action_ACTION_DELETE, "waits for "+Count(i.GetProtectedInstances(), "protected instance")),
 		when(i.GetUncertain(), v.Paint(screen.Yellow, "the count is uncertain: more may end, depending on what EC2 launches")),
 		when(i.GetKeptVolumes() > 0, "leaves "+Count(i.GetKeptVolumes(), "volume")+" behind, charged for until deleted; see spotcli strays"),
 		v.Paint(screen.Red, around("", discards(p), advice)),
