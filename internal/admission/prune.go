@@ -102,6 +102,8 @@ func (b *batch) evaluatePruned() {
 			e.refreshed = new(reconcile.Refresh(b.env(b.now), e.stored, e.reads))
 		}
 		impact := impactOfDeleting(b.env(b.now), *e.refreshed, pruneDeletion)
+		// A preview leaves out those that a rollout or a scale-in is ending already, but whoever agrees to a deletion answers for them all.
+		impact.RemovedInstances = int32(len(e.refreshed.Record.Instances())) //nolint:gosec // a count of instances
 		e.plan = &spotdv1.Plan{Name: e.name, Kind: specOf(e.stored).Kind, Action: spotdv1.Action_ACTION_DELETE, Impact: impact}
 		// One consent covers both, so volumes are at stake with the instances, and otherwise only if the caller asks.
 		b.setDeletion(e, impact.DiscardsDisks)

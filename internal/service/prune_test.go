@@ -12,6 +12,7 @@ import (
 	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/service/access"
+	"github.com/spotd-project/spotd/internal/state"
 )
 
 func pruningCI(requests ...*spotdv1.SpotRequest) *spotdv1.ApplyRequest {
@@ -163,4 +164,16 @@ func TestPruningHasALimit(t *testing.T) {
 	d.apply(web)
 	refused(t, errOf(d.Apply(t.Context(), pruningCI(ofTeam("ci", fleet("new", 1))))), "LIMIT")
 	expect.Equal(t, "results", len(expect.Must(d.Apply(t.Context(), pruningCI(web))).Results), 1+admission.MaxPruned)
+}
+
+func TestAPlanToPruneCountsWhatARolloutWouldEndAnyway(t *testing.T) {
+	run(t, options{}, func(t *testing.T, d daemon) {
+		d.ready(ofTeam("ci", fleet("old", 2)))
+		d.apply(ofTeam("ci", fleet("old", 2, withImage(image2), func(s *spotdv1.Spec) {
+			s.Rollout = &spotdv1.Rollout{Ready: spotdv1.Readiness_READINESS_SIGNAL}
+		})))
+		d.Await("old", func(r *state.Record) bool { return len(r.Instances()) == 3 })
+		impact := d.planOf(t.Context(), pruningCI(ofTeam("ci", fleet("web", 1)))).Plans[1].Impact
+		expect.Equal(t, "instances that end", int(impact.RemovedInstances), d.liveInstances())
+	})
 }
