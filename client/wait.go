@@ -143,8 +143,21 @@ func (w *waiter) apply(u Update) {
 	}
 	for _, e := range u.Events {
 		if e.GetInstance() == nil {
+			w.noteDeparture(e)
 			w.mirror.applyEvent(e)
 			w.judge(e.GetName())
+		}
+	}
+}
+
+// noteDeparture ends the waits for a request that still exists, but that the caller may no longer see.
+func (w *waiter) noteDeparture(e *spotdv1.Event) {
+	if e.GetType() != spotdv1.EventType_EVENT_TYPE_DELETED || e.GetRelabel() == nil {
+		return
+	}
+	for _, i := range w.byName[e.GetName()] {
+		if o := &w.outcomes[i]; !o.Done {
+			o.fail("has left your scope", nil)
 		}
 	}
 }

@@ -40,8 +40,9 @@ type Snapshot struct {
 // the loss of a replica, for as long as that takes.
 //
 // It ends with an error: the context's, a refusal, or ERROR_REASON_CURSOR_EXPIRED
-// if events were lost while it was away. A caller that needs only the present
-// state can use [Client.Follow] and be spared the last.
+// if events were lost while it was away, or if it is with_instances and a request
+// has come into the caller's scope. A caller that needs only the present state
+// can use [Client.Follow] and be spared the last.
 func (c *Client) Watch(ctx context.Context, request *spotdv1.WatchRequest) iter.Seq2[Update, error] {
 	return c.watch(ctx, request, false)
 }

@@ -158,3 +158,10 @@ func TestWaitSeesManyGoalsThroughARestart(t *testing.T) {
 		t.Errorf("got %v, %v", outcomes, err)
 	}
 }
+
+func TestWaitDoesNotTakeARelabelForADeletion(t *testing.T) {
+	c := scripted(t, session{responses: []string{`snapshot{name:"a"} synced:true cursor:"0"`, `events{name:"a" type:EVENT_TYPE_DELETED relabel{}}`}})
+	if _, err := c.Wait(t.Context(), []Goal{{Name: "a", Deletion: true}}, nil); err == nil || err.Error() != "a has left your scope" {
+		t.Errorf("got %v", err)
+	}
+}
