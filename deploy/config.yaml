@@ -9,9 +9,14 @@
 #prometheus_url: http://127.0.0.1:9090
 #metrics_listen: 127.0.0.1:9464
 
-# Root is an admin, and members of the group spotd are viewers. A user needs to
-# be in that group to open the socket, whatever is granted here.
+# Root is an admin, and members of the group spotd who have no grant are viewers.
+# A user needs to be in that group to open the socket, whatever is granted here.
+# The roles are viewer, planner, operator and admin. A selector limits a grant to
+# the requests with those labels.
 #grants:
 #  users: {root: admin}
 #  groups: {adm: operator}
-#  certificates: {deploy.example.com: admin}
+#  certificates:
+#    deploy.example.com: admin
+#    pull-requests.example.com: planner
+#    scaler.example.com: {role: operator, selector: team=ci}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,7 +24,7 @@ const stranger = 61000
 // Only root can call as other users. Anyone else checks their own role.
 func TestRolesOnTheSocket(t *testing.T) {
 	t.Parallel()
-	const socketGroup, oncall, deployer = 62000, 62001, 61001
+	const socketGroup, oncall, deployer, scoped = 62000, 62001, 61001, 61002
 	type caller struct {
 		name string
 		as   *syscall.Credential
@@ -42,9 +43,10 @@ func TestRolesOnTheSocket(t *testing.T) {
 			caller{"the socket's group", &syscall.Credential{Uid: stranger, Gid: socketGroup}, "get"},
 			caller{"a granted group among many", &syscall.Credential{Uid: stranger, Gid: stranger, Groups: append(many, socketGroup, oncall)}, "get scale"},
 			caller{"a granted user", &syscall.Credential{Uid: deployer, Gid: socketGroup}, "get scale backup"},
+			caller{"an admin of other requests", &syscall.Credential{Uid: scoped, Gid: socketGroup}, ""},
 		)
 	}
-	d.WriteFile("config.yaml", fmt.Sprintf("grants: {users: {%d: admin}, groups: {%d: operator}}", deployer, oncall))
+	d.WriteFile("config.yaml", fmt.Sprintf("grants: {users: {%d: admin, %d: {role: admin, selector: team=ci}}, groups: {%d: operator}}", deployer, scoped, oncall))
 	d.Start()
 	d.Apply(web)
 
@@ -58,14 +60,14 @@ func TestRolesOnTheSocket(t *testing.T) {
 
 	for i, c := range callers {
 		var allowed []string
-		for _, args := range [][]string{{"get"}, {"scale", "web", fmt.Sprint(3 + i)}, {"backup", "backups/" + fmt.Sprint(i)}} {
+		for _, args := range [][]string{{"get", "web"}, {"scale", "web", fmt.Sprint(3 + i)}, {"backup", "backups/" + fmt.Sprint(i)}} {
 			cmd := d.Command("spotcli", args...)
 			if cmd.SysProcAttr.Credential = c.as; c.as != nil {
 				cmd.Path = spotcli
 			}
 			if got := harness.Run(t, cmd); got.Code == 0 {
 				allowed = append(allowed, args[0])
-			} else if !strings.Contains(got.Stderr, "permission denied") && !strings.Contains(got.Stderr, "you may not open") {
+			} else if !regexp.MustCompile("permission denied|you may not open|no request named").MatchString(got.Stderr) {
 				t.Errorf("%s, %s: %+v", c.name, args[0], got)
 			}
 		}
@@ -135,4 +137,53 @@ func TestMutualTLS(t *testing.T) {
 	install(renewed)
 	want("cert:ci viewer", renewed.Issue(t, "ci"), renewed)
 	want("", old.Issue(t, "ci"), renewed)
+}
+
+func TestScopedCertificates(t *testing.T) {
+	t.Parallel()
+	authority := certtest.NewAuthority(t)
+	server := authority.Issue(t, "spotd")
+	d := harness.NewSandbox(t, "--listen", "tcp://127.0.0.1:0",
+		"--server-cert", server.CertFile, "--server-key", server.KeyFile, "--client-ca", authority.CertFile)
+	d.WriteFile("config.yaml", `
+grants:
+  certificates:
+    deploy: admin
+    pull-request: planner
+    scaler: {role: operator, selector: team=ci}
+    ci-team: [{role: admin, selector: team=ci}, {role: viewer, selector: team=web}]
+`)
+	d.Start()
+	addr := d.AwaitLog(`listen=(tcp://\S+)`)
+	d.WriteFile("web.yaml", web+"labels: {team: web}\n")
+	d.WriteFile("ci.yaml", strings.Replace(web, "web", "runners", 1)+"labels: {team: ci}\n")
+	d.WriteFile("grab.yaml", web+"labels: {team: ci}\n")
+
+	for _, step := range []struct {
+		caller, command string
+		code            int
+		says, omits     string
+	}{
+		{"deploy", "apply -f web.yaml --wait", 0, "web", ""},
+		{"pull-request", "plan -f ci.yaml", 0, "runners", ""},
+		{"pull-request", "apply -f ci.yaml", 1, "Apply takes admin", ""},
+		{"ci-team", "apply -f ci.yaml --wait", 0, "runners", ""},
+		{"ci-team", "apply -f grab.yaml", 1, "takes admin for the request web", ""},
+		{"ci-team", "version", 0, "cert:ci-team (admin of team=ci; viewer of team=web)", ""},
+		{"ci-team", "strays", 1, "takes viewer with no selector", ""},
+		{"ci-team", "doctor", 1, "takes planner or operator with no selector", ""},
+		{"ci-team", "backup copy", 1, "takes admin with no selector", ""},
+		{"scaler", "scale web 0", 1, `there is no request named "web"`, ""},
+		{"scaler", "scale runners 3 --wait", 0, "runners", ""},
+		{"scaler", "get", 0, "runners", "web"},
+		{"scaler", "events", 0, "cert:scaler", "web"},
+		{"scaler", "pause --all", 0, "runners", "web"},
+		{"deploy", "get web", 0, "2/2", "Paused"},
+	} {
+		cert := authority.Issue(t, step.caller)
+		got := d.CLI(append(strings.Fields(step.command), "--addr", addr, "--tls-cert", cert.CertFile, "--tls-key", cert.KeyFile, "--tls-ca", authority.CertFile)...)
+		if said := got.Stdout + got.Stderr; got.Code != step.code || !strings.Contains(said, step.says) || step.omits != "" && strings.Contains(said, step.omits) {
+			t.Errorf("%+v: got %+v", step, got)
+		}
+	}
 }

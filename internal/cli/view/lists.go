@@ -203,12 +203,24 @@ func (v View) Server(info *spotdv1.ServerInfo, addr string) screen.Table {
 		{"spotd", screen.Format("%s at %s", info.GetVersion(), addr)},
 		{"account", screen.Format("%s, default region %s", info.GetAccount(), info.GetRegion()) + around(" (sandbox at ", screen.Plain(info.GetSandboxUrl()), ")")},
 		{"store", screen.Plain(info.GetStoreId())},
-		{"you", screen.Format("%s (%s)", info.GetCaller(), info.GetRole())},
+		{"you", screen.Format("%s (%s)", info.GetCaller(), grantsOf(info))},
 	}
 	if info.GetLeader() != "" {
 		table.Add("leader", screen.Plain(info.GetLeader()))
 	}
 	return table
+}
+
+// grantsOf lists the caller's role for every request, if it has one, and then its other grants.
+func grantsOf(info *spotdv1.ServerInfo) string {
+	var grants []string
+	if info.GetRole() != "none" {
+		grants = append(grants, info.GetRole())
+	}
+	for _, g := range info.GetScopedGrants() {
+		grants = append(grants, strings.TrimSuffix(g.GetRole()+" of "+g.GetLabelSelector(), " of "))
+	}
+	return strings.Join(grants, "; ")
 }
 
 // Log shows events one at a time, in columns that widen as need be.

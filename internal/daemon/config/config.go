@@ -71,7 +71,7 @@ func New() *Config {
 	f.StringVar(&c.File, "config", "", "read settings and grants from `FILE` (default "+systemFile+", if it exists)")
 
 	f.Var(list(&c.Listen, listen.Parse), "listen", "serve at `ADDRESS`, unix:///PATH or tcp://HOST:PORT; may be repeated (default: the system's socket for root, else the user's)")
-	f.StringVar(&c.SocketGroup, "socket-group", "", "let `GROUP` open the unix sockets, as viewers (default: the daemon's group)")
+	f.StringVar(&c.SocketGroup, "socket-group", "", "let `GROUP` open the unix sockets, as viewers if they have no grant (default: the daemon's group)")
 	f.StringVar(&c.TLS.Cert, "server-cert", "", "PEM `FILE` with the daemon's certificate, for tcp://")
 	f.StringVar(&c.TLS.Key, "server-key", "", "PEM `FILE` with that certificate's key")
 	f.StringVar(&c.TLS.CA, "client-ca", "", "PEM `FILE` with the authorities that sign clients' certificates")

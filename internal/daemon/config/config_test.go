@@ -88,6 +88,52 @@ func TestAFileHoldsTypedValuesAndGrants(t *testing.T) {
 	}
 }
 
+func TestGrantsWithSelectors(t *testing.T) {
+	for text, want := range map[string]string{
+		"Planner":                             "[planner]",
+		"{role: operator, selector: team=ci}": "[operator of team=ci]",
+		`[viewer, {role: admin, selector: "team=ci,env=dev"}]`:                "[viewer admin of team=ci,env=dev]",
+		"\n      - role: admin\n        selector: team=ci, env=dev":           "[admin of team=ci, env=dev]",
+		"[{role: planner, selector: &s a=b}, {role: operator, selector: *s}]": "[planner of a=b operator of a=b]",
+	} {
+		if got := fmt.Sprint(sources{file: "grants:\n  users:\n    ci: " + text}.mustLoad(t).Grants.Users["ci"]); got != want {
+			t.Errorf("%s: got %s, want %s", text, got, want)
+		}
+	}
+}
+
+func TestNoSlipWidensAGrant(t *testing.T) {
+	const block = "\n      role: admin\n      selector: "
+	for text, want := range map[string]string{
+		"{role: admin}":                             "line 3: it has no selector",
+		"[{role: admin}, {selector: team=ci}]":      "it has no selector",
+		"{selector: team=ci}":                       "it has no role",
+		"{role: boss, selector: team=ci}":           `unknown role "boss"`,
+		"{role: admin, selecter: team=ci}":          `unknown key "selecter"`,
+		"{role: admin, selector: team=ci,env=dev}":  "needs quotes",
+		"{role: admin, selector: a=b, selector: c}": "selector",
+		"{role: admin, selector: [team=ci]}":        "selector takes one value",
+		"{role: admin, selector: {team: ci}}":       "selector takes one value",
+		"[[admin]]":                                 "write a role",
+		"admin team=ci":                             "unknown role",
+		block:                                       "the selector is empty",
+		block + `" "`:                               "the selector is empty",
+		block + "null":                              "the selector is empty",
+		block + `","`:                               "only key=value",
+		block + "team=ci,":                          "only key=value",
+		block + "team in (ci)":                      "only key=value",
+		block + "team":                              "only key=value",
+		block + "env!=prdo":                         "only key=value",
+		block + "!prod":                             "only key=value",
+		block + "!prod team=ci":                     "only key=value",
+		block + "! prod":                            "only key=value",
+	} {
+		if _, err := (sources{file: "grants:\n  users:\n    ci: " + text}).load(t); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
 func TestDefaultPlaces(t *testing.T) {
 	const systemd = "STATE_DIRECTORY=/var/lib/spotd RUNTIME_DIRECTORY=/run/spotd"
 	const home, system = "/home/u/.local/state/spotd", "/run/spotd/spotd.sock"

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/spotd-project/spotd/internal/daemon/identity/certtest"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/service/access"
 )
 
@@ -25,13 +26,14 @@ var (
 	viewer   = GrantList{{Role: access.Viewer}}
 	operator = GrantList{{Role: access.Operator}}
 	admin    = GrantList{{Role: access.Admin}}
+	ciAdmin  = GrantList{{Role: access.Admin, Scope: expect.Must(access.ParseScope("team=ci"))}}
 )
 
 func TestLocalRoles(t *testing.T) {
 	const daemonUID, socketGID = 990, 991
 	p, err := newPolicy(Grants{
-		Users:  roles{"61001": operator, "61002": viewer, "root": viewer},
-		Groups: roles{"62001": admin},
+		Users:  roles{"61001": operator, "61002": viewer, "root": viewer, "61003": ciAdmin},
+		Groups: roles{"62001": admin, "62002": viewer},
 	}, daemonUID)
 	if err != nil {
 		t.Fatal(err)
@@ -49,6 +51,8 @@ func TestLocalRoles(t *testing.T) {
 		{"a gid is not taken for a uid", process{61000, []uint32{61001}}, nil},
 		{"a user's grant beats the socket's group", process{61001, []uint32{socketGID}}, operator},
 		{"the highest role wins", process{61002, []uint32{62001, socketGID}}, admin},
+		{"the socket's group does not widen a scoped grant", process{61003, []uint32{socketGID}}, ciAdmin},
+		{"a user's grants and a group's add up", process{61003, []uint32{62002, socketGID}}, slices.Concat(ciAdmin, viewer)},
 	} {
 		if got := p.local(tc.caller, new(uint32(socketGID))).Grants; !reflect.DeepEqual(GrantList(got), tc.want) {
 			t.Errorf("%s: got %v, want %v", tc.name, got, tc.want)
@@ -60,10 +64,11 @@ func TestLocalRoles(t *testing.T) {
 }
 
 func TestRemoteRoles(t *testing.T) {
-	p := &policy{certificates: roles{"ci": viewer, "deploy.example.com": admin}}
+	p := &policy{certificates: roles{"ci": viewer, "deploy.example.com": admin, "runner": ciAdmin}}
 	for names, want := range map[string]access.Caller{
 		"ci":                    {Name: "cert:ci", Grants: viewer},
 		"ci deploy.example.com": {Name: "cert:deploy.example.com", Grants: admin},
+		"ci runner":             {Name: "cert:runner", Grants: slices.Concat(ciAdmin, viewer)},
 		"root other":            {Name: "cert:root"},
 		"":                      {Name: "a certificate with no name"},
 	} {
@@ -84,6 +89,7 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		{grants: Grants{Users: roles{"no-such-user": admin}}, want: `grants.users: there is no user "no-such-user"`},
 		{grants: Grants{Groups: roles{"-1": admin}}, want: `grants.groups: there is no group "-1"`},
 		{grants: Grants{Certificates: roles{"ci": none}}, want: "a grant cannot take a role away"},
+		{grants: Grants{Certificates: roles{"ci": nil}}, want: `"ci" needs the role`},
 		{files: Files{server.CertFile, authority.KeyFile, authority.CertFile}, want: "cannot load --server-cert and --server-key"},
 		{files: Files{server.CertFile, server.KeyFile, authority.KeyFile}, want: "holds no PEM certificate"},
 	} {

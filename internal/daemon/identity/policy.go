@@ -38,9 +38,10 @@ func (p *policy) local(caller process, socketGroup *uint32) access.Caller {
 	grants := slices.Clone(p.users[caller.uid])
 	for _, gid := range caller.gids {
 		grants = append(grants, p.groups[gid]...)
-		if socketGroup != nil && gid == *socketGroup {
-			grants = append(grants, access.Grant{Role: access.Viewer})
-		}
+	}
+	// Everyone has to join the socket's group to call at all, so that must not widen a scoped grant.
+	if len(grants) == 0 && socketGroup != nil && slices.Contains(caller.gids, *socketGroup) {
+		grants = GrantList{{Role: access.Viewer}}
 	}
 	return access.NewCaller(UserName(caller.uid), grants...)
 }
