@@ -109,6 +109,24 @@ func TestEachGrantHoldsOnlyInItsOwnScope(t *testing.T) {
 	})
 }
 
+func TestAPruneKeepsToTheScope(t *testing.T) {
+	run(t, options{NoEngine: true}, func(t *testing.T, d daemon) {
+		kept := ofTeam("ci", fleet("build", 1))
+		d.apply(kept, ofTeam("ci", fleet("old", 1)), ofTeam("web", fleet("site", 1)), ofTeam("finance", fleet("payroll", 1)))
+		viewer := grant(access.Viewer, "team=web")
+		planned := expect.Must(d.Plan(d.as(grant(access.Planner, "team=ci"), viewer), &spotdv1.PlanRequest{SpotRequests: requests(kept), PruneSelector: "team"}))
+		expect.Equal(t, "planned", lists.Map(planned.Plans, (*spotdv1.Plan).GetName), []string{"build", "old"})
+
+		ctx := d.as(grant(access.Admin, "team=ci"), viewer)
+		apply := &spotdv1.ApplyRequest{SpotRequests: requests(kept), PruneSelector: "team", PlanEtag: planned.Etag}
+		refused(t, errOf(d.Apply(t.Context(), apply)), "STALE_ETAG") // An admin with no selector would prune more than was planned.
+		expect.Must(d.Apply(ctx, apply))
+		expect.Must(d.Apply(ctx, &spotdv1.ApplyRequest{SpotRequests: requests(kept), PruneSelector: "team=finance"}))
+		records, _ := d.Store.Snapshot()
+		expect.Equal(t, "deleted", lists.Map(lists.Filter(records, (*state.Record).Deleting), (*state.Record).Name), []string{"old"})
+	})
+}
+
 func TestServerInfoListsTheGrants(t *testing.T) {
 	run(t, options{NoEngine: true}, func(t *testing.T, d daemon) {
 		for want, grants := range map[string][]access.Grant{

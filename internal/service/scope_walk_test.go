@@ -76,6 +76,7 @@ func probes(a target) map[protoreflect.Name][]probe {
 	hour, ids, selector := durationpb.New(time.Hour), []string{a.instance}, "team="+a.team
 	stale := a.request(a.team)
 	stale.Etag = "stale"
+	kept := requests(ofTeam("ci", fleet("build", 2, withUserData("second")))) // as it is stored
 	return map[protoreflect.Name][]probe{
 		"GetSpotRequest": {{asIfAbsent, &spotdv1.GetSpotRequestRequest{Name: a.name}}},
 		"ListSpotRequests": {
@@ -112,6 +113,7 @@ func probes(a target) map[protoreflect.Name][]probe {
 			{nameTaken, &spotdv1.PlanRequest{SpotRequests: requests(a.request("ci"))}},
 			{denied, &spotdv1.PlanRequest{SpotRequests: requests(a.request("finance"))}},
 			{denied, &spotdv1.PlanRequest{SpotRequests: requests(a.adoption())}},
+			{asIfAbsent, &spotdv1.PlanRequest{SpotRequests: kept, PruneSelector: "!keep"}},
 		},
 		"Apply": {
 			{nameTaken, &spotdv1.ApplyRequest{SpotRequests: requests(a.request("ci"))}},
@@ -119,6 +121,7 @@ func probes(a target) map[protoreflect.Name][]probe {
 			{denied, &spotdv1.ApplyRequest{SpotRequests: requests(a.request("finance"))}},
 			{denied, &spotdv1.ApplyRequest{SpotRequests: requests(fleet("unlabelled", 1))}},
 			{denied, &spotdv1.ApplyRequest{SpotRequests: requests(a.adoption()), TakeOver: true}},
+			{asIfAbsent, &spotdv1.ApplyRequest{SpotRequests: kept, PruneSelector: "!keep", EndProtected: true, DiscardDisksOf: []string{a.name}}},
 		},
 		"UpdateSpotRequest": {
 			{asIfAbsent, scaleOf(a.name, 0)},
