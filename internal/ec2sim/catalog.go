@@ -143,7 +143,7 @@ type Prices struct {
 
 func (p Prices) onDemand(t *instanceType) float64 { return cmp.Or(p.OnDemand, t.listPrice) }
 
-// spot is by default 30 to 45 per cent of the on-demand price, and holds while the simulator runs.
+// spot is the price that a pool starts with: by default 30 to 45 per cent of the on-demand price.
 func (p Prices) spot(t *instanceType, zone string) float64 {
 	if p.SpotShare > 0 {
 		return p.onDemand(t) * p.SpotShare

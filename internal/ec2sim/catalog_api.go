@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 type instanceTypeView struct {
@@ -104,80 +103,6 @@ func describeInstanceTypeOfferings(c *call, in *describeInstanceTypeOfferingsInp
 	views = slices.CompactFunc(views, func(a, b *offeringView) bool { return *a == *b })
 	views, next, err := list(c, in.listing, views)
 	return &describeInstanceTypeOfferingsOutput{views, next}, err
-}
-
-const (
-	priceStep  = 6 * time.Hour
-	priceSteps = 7 * 4
-)
-
-type priceView struct {
-	InstanceType       string `filter:"instance-type"`
-	AvailabilityZone   string `filter:"availability-zone"`
-	AvailabilityZoneID string `filter:"availability-zone-id"`
-	ProductDescription string `filter:"product-description"`
-	SpotPrice          string `filter:"spot-price"`
-	Timestamp          time.Time
-}
-
-type describeSpotPriceHistoryInput struct {
-	InstanceTypes                        []string `query:"InstanceType"`
-	Products                             []string `query:"ProductDescription"`
-	AvailabilityZone, AvailabilityZoneID string
-	StartTime, EndTime                   time.Time
-	listing
-}
-
-type describeSpotPriceHistoryOutput struct {
-	SpotPriceHistorySet []*priceView
-	NextToken           string `empty:"keep"`
-}
-
-// describeSpotPriceHistory gives the week before the simulator started, newest
-// first, down to the change that was in force at the start time.
-func describeSpotPriceHistory(c *call, in *describeSpotPriceHistoryInput) (*describeSpotPriceHistoryOutput, error) {
-	var views []*priceView
-	for step := range priceSteps + 1 {
-		at := c.started.Truncate(priceStep).Add(-time.Duration(step) * priceStep)
-		if in.EndTime.IsZero() || !at.After(in.EndTime) {
-			views = append(views, in.prices(c.prices, c.zones, step, at)...)
-		}
-		if !at.After(in.StartTime) {
-			break
-		}
-	}
-	views, next, err := list(c, in.listing, views)
-	return &describeSpotPriceHistoryOutput{views, next}, err
-}
-
-func (in *describeSpotPriceHistoryInput) prices(current Prices, zones []zone, stepsAgo int, at time.Time) (views []*priceView) {
-	for _, t := range instanceTypes {
-		if len(in.InstanceTypes) > 0 && !slices.Contains(in.InstanceTypes, t.name) {
-			continue
-		}
-		for _, z := range zones {
-			if !t.offeredIn(z.Name) || !selects(in.AvailabilityZone, z.Name) || !selects(in.AvailabilityZoneID, z.ID) {
-				continue
-			}
-			price := current.spot(t, z.Name)
-			if stepsAgo > 0 {
-				price *= 0.9 + 0.2*noise(t.name, z.Name, strconv.Itoa(stepsAgo))
-			}
-			for _, p := range platforms {
-				if in.asksFor(p) && (p != windows || t.architecture() == x86) {
-					views = append(views, &priceView{t.name, z.Name, z.ID, p.product, formatPrice(price + p.fee(t)), at})
-				}
-			}
-		}
-	}
-	return views
-}
-
-// vpcSuffix follows a product's name in older accounts.
-const vpcSuffix = " (Amazon VPC)"
-
-func (in *describeSpotPriceHistoryInput) asksFor(p *platform) bool {
-	return len(in.Products) == 0 || slices.Contains(in.Products, p.product) || slices.Contains(in.Products, p.product+vpcSuffix)
 }
 
 func formatPrice(price float64) string { return strconv.FormatFloat(price, 'f', 6, 64) }

@@ -182,6 +182,7 @@ func (s *Sim) controlHandler() http.Handler {
 	mux.Handle("POST /sim/capacity", checked(s.SetCapacity))
 	mux.Handle("POST /sim/quota", checked(s.SetQuota))
 	mux.Handle("POST /sim/metric", checked(s.SetMetric))
+	mux.Handle("POST /sim/price", command(s.SetSpotPrice))
 	mux.Handle("POST /sim/target-group", command(s.SetTargetGroup))
 	mux.Handle("POST /sim/modify-time", command(func(in modifyTime) error {
 		s.SetModifyTime(secondsOr(in.Seconds, s.delays.Modify))

@@ -108,7 +108,7 @@ func (p *pool) priceComplaint(marketPrice float64) complaint {
 func (a *attempt) blocked(p *pool, o *obstacle) {
 	if o.code == priceTooLow {
 		a.dear++
-		a.complain(p.priceComplaint(p.launch.spotPrice))
+		a.complain(p.priceComplaint(p.launch.price(Spot)))
 		return
 	}
 	f, r := a.fleet, a.fleet.region

@@ -39,6 +39,7 @@ type instance struct {
 type instanceStatus struct {
 	state      InstanceState
 	reason     *errorDetail
+	transition string // who last stopped or ended it, and when
 	health     health
 	launchTime time.Time
 	publicIP   string // the one that EC2 lends it for a run
@@ -118,6 +119,20 @@ func (i *instance) enter(state InstanceState) *instanceStatus {
 	return status
 }
 
+// enterBy enters a state that ends a run. EC2 gives no time for a shutdown from inside.
+func (i *instance) enterBy(state InstanceState, cause EndCause) *instanceStatus {
+	status, at := i.enter(state), i.region.now.UTC().Format(" (2006-01-02 15:04:05 GMT)")
+	switch cause {
+	case EndedByShutdown:
+		status.transition = "User initiated"
+	case EndedByTerminateInstances, EndedByStopInstances:
+		status.transition = "User initiated" + at
+	default:
+		status.transition = "Service initiated" + at
+	}
+	return status
+}
+
 // then runs next after a delay, unless the state has changed by then.
 func (i *instance) then(d time.Duration, next func()) {
 	transitions := i.transitions
@@ -136,7 +151,7 @@ func (i *instance) start() {
 	i.runs = append(i.runs, Run{LaunchedAt: r.now})
 	i.warned = false
 	status := i.enter(Pending)
-	status.launchTime, status.reason, status.health = r.now, nil, initializing
+	status.launchTime, status.reason, status.transition, status.health = r.now, nil, "", initializing
 	i.lendPublicIP(status)
 	if i.request != nil {
 		i.request.fulfil(i)
@@ -240,7 +255,7 @@ func (i *instance) leave(cause EndCause) {
 
 func (i *instance) stop(cause EndCause) {
 	i.leave(cause)
-	switch status := i.enter(Stopping); cause {
+	switch status := i.enterBy(Stopping, cause); cause {
 	case EndedByInterruption:
 		status.reason = spotShutdown
 	case EndedByShutdown:
@@ -282,7 +297,7 @@ func (i *instance) terminate(cause EndCause) {
 	r := i.region
 	i.leave(cause)
 	i.endedAt, i.endedBy = r.now, cause
-	switch status := i.enter(ShuttingDown); {
+	switch status := i.enterBy(ShuttingDown, cause); {
 	case cause == EndedByInterruption, cause == EndedByScaleIn && i.lifecycle == Spot:
 		status.reason = spotTermination
 	case cause == EndedByShutdown:

@@ -33,6 +33,7 @@ type instanceView struct {
 	DNSName               string `empty:"keep"`
 	InstanceState         stateView
 	StateReason           *errorDetail
+	Reason                string
 	LaunchTime            time.Time
 	Placement             struct {
 		AvailabilityZone   string `filter:"availability-zone"`
@@ -74,7 +75,7 @@ func (i *instance) view(c *call) *instanceView {
 	l, status := i.launch, i.status.at(c.asOf)
 	v := &instanceView{
 		InstanceID: i.id, ImageID: l.Image, InstanceType: l.InstanceType, KeyName: l.KeyName, Architecture: l.image.architecture,
-		InstanceState: status.state.view(), StateReason: status.reason, LaunchTime: status.launchTime,
+		InstanceState: status.state.view(), StateReason: status.reason, Reason: status.transition, LaunchTime: status.launchTime,
 		EbsOptimized: l.EBSOptimized, RootDeviceName: l.image.rootDevice, RootDeviceType: "ebs",
 		HibernationOptions: hibernationOptions{l.Hibernation},
 		CPUOptions:         cpuOptions{&l.CoreCount, &l.ThreadsPerCore},

@@ -22,14 +22,14 @@ type launch struct {
 	ipv6Count    int
 	ipv6Fixed    []string
 
-	spotPrice, onDemandPrice float64
+	prices *market
 }
 
 func (l *launch) price(lifecycle Lifecycle) float64 {
 	if lifecycle == Spot {
-		return l.spotPrice
+		return l.prices.spotNow(l.instanceType, l.Zone) + l.platform().fee(l.instanceType)
 	}
-	return l.onDemandPrice
+	return l.prices.onDemand(l.instanceType) + l.platform().fee(l.instanceType)
 }
 
 // resolve finds out whether and how d can be launched. The launch is nil only
@@ -78,7 +78,7 @@ func (r *region) place(d *launchData) (*subnet, error) {
 
 const enabled, disabled = "enabled", "disabled"
 
-func (l *launch) setFacts(prices Prices) {
+func (l *launch) setFacts(prices *market) {
 	d := l.data
 	userData, _ := base64.StdEncoding.DecodeString(d.UserData) // checked on arrival
 	metadata := value(d.MetadataOptions)
@@ -95,8 +95,7 @@ func (l *launch) setFacts(prices Prices) {
 			Tags: cmp.Or(metadata.InstanceMetadataTags, disabled),
 		},
 	}
-	fee := l.platform().fee(l.instanceType)
-	l.spotPrice, l.onDemandPrice = prices.spot(l.instanceType, l.Zone)+fee, prices.onDemand(l.instanceType)+fee
+	l.prices = prices
 	cpu := value(d.CPUOptions)
 	l.CoreCount, l.ThreadsPerCore = valueOr(cpu.CoreCount, l.instanceType.cores()), valueOr(cpu.ThreadsPerCore, l.instanceType.threadsPerCore())
 	if value(d.IamInstanceProfile) != (profileReference{}) {

@@ -31,9 +31,9 @@ func (r *region) obstacleToMany(instances int, l *launch, lifecycle Lifecycle, m
 		return nil
 	case overQuota:
 		return &obstacle{apiError: errSpotQuota, requestStatus: "constraint-not-fulfillable"}
-	case maxPrice > 0 && maxPrice < l.spotPrice:
+	case maxPrice > 0 && maxPrice < l.price(Spot):
 		return &obstacle{requestStatus: "price-too-low", apiError: refuse(priceTooLow,
-			"Your Spot request price of %g is lower than the minimum required Spot request fulfillment price of %g.", maxPrice, l.spotPrice)}
+			"Your Spot request price of %g is lower than the minimum required Spot request fulfillment price of %g.", maxPrice, l.price(Spot))}
 	case capacity.Available:
 		return nil
 	case capacity.Wording == Unfulfillable:

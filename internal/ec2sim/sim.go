@@ -42,7 +42,7 @@ type Sim struct {
 	profile Profile
 	delays  Delays
 	quirks  Quirks
-	prices  Prices
+	prices  *market
 	speed   float64
 	started time.Time
 
@@ -75,7 +75,7 @@ type Sim struct {
 func New(opts Options) *Sim {
 	s := &Sim{
 		profile: cmp.Or(opts.Profile, Instant),
-		prices:  opts.Prices,
+		prices:  &market{Prices: opts.Prices, latest: map[[2]string]float64{}},
 		speed:   1,
 		started: time.Now(),
 		ids:     rand.New(rand.NewPCG(opts.Seed, 1)),

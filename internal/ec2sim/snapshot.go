@@ -11,6 +11,7 @@ func (i *instance) snapshot(volumes []Volume) Instance {
 	status, first := i.status.current, i.runs[0]
 	s := Instance{
 		Region: i.region.name, ID: i.id, Lifecycle: i.lifecycle, Behavior: i.behavior, Weight: 1, State: status.state,
+		OnDemandPrice: i.launch.price(OnDemand), LicenceFee: i.launch.platform().fee(i.launch.instanceType),
 		LaunchFacts:    i.launch.LaunchFacts,
 		SecurityGroups: status.groupIDs(), GroupChanges: slices.Clone(i.groupChanges),
 		ClientToken: i.origin.clientToken, TemplateID: i.origin.templateID, TemplateVersion: i.origin.templateVersion,

@@ -18,6 +18,8 @@ type World struct {
 	Volumes         []Volume          `json:"volumes"`
 	Addresses       []Address         `json:"addresses"`
 	FaultCounts     map[FaultKind]int `json:"fault_counts"`
+	// SpotPrices has each call of [Sim.SetSpotPrice].
+	SpotPrices []SpotPrice `json:"spot_prices,omitempty"`
 }
 
 // Lifecycle is how an instance is paid for.
@@ -80,6 +82,9 @@ type Instance struct {
 	Behavior      Behavior      `json:"interruption_behavior,omitempty"`
 	Weight        float64       `json:"weight"`
 	State         InstanceState `json:"state"`
+	// OnDemandPrice is that of its type and platform. It includes LicenceFee, which is also added to the Spot price for Linux.
+	OnDemandPrice float64 `json:"on_demand_price"`
+	LicenceFee    float64 `json:"licence_fee,omitempty"`
 	LaunchFacts
 	SecurityGroups  []string `json:"security_groups"`
 	PrivateIP       string   `json:"private_ip"`
@@ -314,7 +319,7 @@ type LaunchTemplateVersion struct {
 func (s *Sim) World() World {
 	var w World
 	s.locked(func() {
-		w.At, w.FaultCounts = s.now, maps.Clone(s.fired)
+		w.At, w.FaultCounts, w.SpotPrices = s.now, maps.Clone(s.fired), slices.Clone(s.prices.changes)
 		for _, r := range s.regions {
 			volumes := mapSlice(r.volumes.rows, (*volume).snapshot)
 			w.Volumes = append(w.Volumes, volumes...)
