@@ -27,7 +27,7 @@ install: build
 
 # Some suites live through weeks of virtual time, which under the race detector
 # takes minutes, and one measures memory. The others race the same code.
-LONG_LIVED := $(MODULE)/internal/reconcile $(MODULE)/test/capacity $(MODULE)/test/safety $(MODULE)/test/upgrade $(MODULE)/test/memory $(MODULE)/test/realec2 $(MODULE)/test/replay $(MODULE)/test/scaling $(MODULE)/test/machines
+LONG_LIVED := $(MODULE)/internal/reconcile $(MODULE)/test/capacity $(MODULE)/test/safety $(MODULE)/test/upgrade $(MODULE)/test/memory $(MODULE)/test/realec2 $(MODULE)/test/replay $(MODULE)/test/scaling $(MODULE)/test/machines $(MODULE)/test/cost
 test:
 	@go test $(RACE) $(filter-out $(LONG_LIVED),$(shell go list ./...))
 	@go test $(LONG_LIVED)

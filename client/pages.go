@@ -61,6 +61,21 @@ func (c *Client) EventsMatching(ctx context.Context, request *spotdv1.ListEvents
 	})
 }
 
+// Cost returns a whole cost report, with the rows of all its pages.
+func (c *Client) Cost(ctx context.Context, request *spotdv1.GetCostRequest) (report *spotdv1.GetCostResponse, err error) {
+	request = proto.CloneOf(request)
+	rows, err := Collect(paged(func(token string) ([]*spotdv1.CostRow, string, error) {
+		request.PageToken = token
+		report, err = c.GetCost(ctx, request)
+		return report.GetRows(), report.GetNextPageToken(), err
+	}))
+	if err != nil {
+		return nil, err
+	}
+	report.Rows = rows
+	return report, nil
+}
+
 // Collect gathers what an iterator of this package yields.
 func Collect[T any](items iter.Seq2[T, error]) ([]T, error) {
 	var all []T

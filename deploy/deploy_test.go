@@ -146,7 +146,7 @@ func TestDoctorKnowsExactlyThePolicysActions(t *testing.T) {
 	for _, s := range shipped() {
 		allowed = append(allowed, s.Action...)
 	}
-	for _, feature := range slices.Concat(needs.Features, needs.Optional) {
+	for _, feature := range needs.Features {
 		known = append(known, feature.Actions...)
 	}
 	for _, actions := range needs.Checks {

@@ -105,7 +105,7 @@ func (b *batch) plan(ctx context.Context) (*spotdv1.PlanResponse, error) {
 	}
 	reads := []func() error{
 		func() error { return b.observe(ctx, func(*state.Record) bool { return true }) },
-		func() error { b.readPrices(ctx); b.readHistories(); return nil },
+		func() error { b.readPrices(ctx, func(*edit) bool { return true }); b.readHistories(); return nil },
 		func() error { b.readSamples(ctx); return nil },
 	}
 	if err := refusal.Concurrently(reads, func(read func() error) error { return read() }); err != nil {
@@ -182,6 +182,7 @@ func (b *batch) attempt(ctx context.Context, in input) (*spotdv1.ApplyResponse, 
 			_ = b.observe(readCtx, (*record.Record).MayLoseDisks)
 			cancel()
 		}
+		b.readPrices(ctx, (*edit).hasCostCap)
 		b.evaluateAll()
 	}
 	receipt, repeated := &spotdv1.ApplyResponse{}, true
@@ -261,6 +262,7 @@ func (b *batch) rebase(old *edit, current *state.Record) (*edit, error) {
 	if current != nil && old.stored != nil && current.Progress == old.stored.Progress {
 		e.reads = old.reads
 	}
+	e.prices = old.prices
 	b.evaluate(e)
 	return e, nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/refusal"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/state"
@@ -42,6 +43,7 @@ func (c Ceilings) check(edits []*edit, records iter.Seq[*state.Record], t *insta
 		if e.after == e.stored {
 			continue
 		}
+		faults = append(faults, lists.Map(e.overCap, e.locate)...)
 		before, after := mostInstances(e.stored), mostInstances(e.after)
 		if rise += after - before; after <= before {
 			continue

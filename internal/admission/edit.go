@@ -57,7 +57,9 @@ type edit struct {
 	notes     []string
 	adoption  *adoption
 	reads     []*cloud.Observation
-	prices    map[cloud.PoolKey]cloud.Price
+	prices    *reconcile.Prices
+	// overCap is a fault of the kind that ceilings are, and so apart from the others.
+	overCap spec.Faults
 	// samples are read only for a plan.
 	samples scaling.Samples
 	// refreshed is stored, as the reads show it.

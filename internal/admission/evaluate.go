@@ -54,6 +54,7 @@ func (b *batch) evaluate(e *edit) {
 		e.warnOfLosses(e.events[0])
 	}
 	e.faults = append(e.faults, spec.CheckUnitSize(e.request.Spec, e.resolved.Pools)...)
+	e.overCap = checkCostCap(b.envOf(e), e.stored, e.after, e.prices)
 }
 
 func (b *batch) evaluateCreation(e *edit) {

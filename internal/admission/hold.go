@@ -38,7 +38,8 @@ func (a *Admitter) HoldTarget(ctx context.Context, in *spotdv1.HoldTargetRequest
 		if next == r {
 			return r, nil
 		}
-		if err := a.Ceilings.check([]*edit{{mutation: mutation{name: in.Name}, stored: r, after: next}}, tx.All(), &a.total); err != nil {
+		held := &edit{mutation: mutation{name: in.Name}, stored: r, after: next, overCap: checkCostCap(a.env(now), r, next, nil)}
+		if err := a.Ceilings.check([]*edit{held}, tx.All(), &a.total); err != nil {
 			return nil, withoutTotals(tx.permit, err)
 		}
 		tx.put(next, changeEvent(next, spotdv1.EventType_EVENT_TYPE_UPDATED, message))

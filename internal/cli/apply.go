@@ -92,7 +92,7 @@ func (a *app) plan() *cobra.Command {
 		Short: "Show what apply would do, and change nothing",
 		Long: `Show what apply would do, from a fresh read of EC2, and change nothing: each
 changed field, whether the fleet is kept, how many instances are replaced, the
-lowest ready capacity on the way, and the Spot cost. With --prune, it also shows
+lowest ready capacity on the way, and the hourly cost. With --prune, it also shows
 the requests that apply would delete.`,
 		Example: `  spotcli plan -f workers.yaml
   spotcli plan -f specs/ --prune -l team=ci

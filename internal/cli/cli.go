@@ -91,7 +91,7 @@ Exit codes: 0 done, 1 refused or failed, 2 the plan has changes (with
 	group("Change:", validateCommand(a), a.plan(), a.apply(), a.scale(), a.stop(), a.start(), a.rollout(), a.pause(), a.resume(), a.delete(), a.release())
 	group("Single instances:", a.protect(), a.unprotect(), a.retire(), a.confirm())
 	group("Move in:", a.importFrom(), a.adopt())
-	group("Look:", a.get(), a.describe(), a.instances(), a.why(), a.events(), a.prices(), a.strays(), a.doctor())
+	group("Look:", a.get(), a.describe(), a.instances(), a.why(), a.events(), costCommand(a), a.prices(), a.strays(), a.doctor())
 	group("Follow:", a.wait(), a.watch(), a.top(), a.hook())
 	root.AddCommand(a.backup(), a.version())
 	return root

@@ -22,6 +22,7 @@ const (
 	formatJSON format = "json"
 	formatYAML format = "yaml"
 	formatWide format = "wide"
+	formatCSV  format = "csv"
 )
 
 // output prints a command's results as --output says.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 	"time"
@@ -42,6 +43,10 @@ type moment struct {
 	// value is nil if the flag was not given.
 	value *timestamppb.Timestamp
 	typed string
+	// zone is that of a time with no offset. If it is nil, that is the local one, since that is how spotcli prints times.
+	zone *time.Location
+	// isDate is set if it was given as a date alone.
+	isDate bool
 }
 
 func addMoment(cmd *cobra.Command, name, usage string) *moment {
@@ -53,7 +58,6 @@ func addMoment(cmd *cobra.Command, name, usage string) *moment {
 func (m *moment) String() string { return m.typed }
 func (*moment) Type() string     { return "time" }
 
-// Set takes a time with no offset as local, since that is how spotcli prints times.
 func (m *moment) Set(text string) error {
 	m.typed = text
 	if ago, ok := manifest.ParseSpan(text); ok && ago >= 0 {
@@ -62,8 +66,8 @@ func (m *moment) Set(text string) error {
 	}
 	text = strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, text, time.Local); err == nil {
-			m.value = timestamppb.New(t)
+		if t, err := time.ParseInLocation(layout, text, cmp.Or(m.zone, time.Local)); err == nil {
+			m.value, m.isDate = timestamppb.New(t), layout == time.DateOnly
 			return nil
 		}
 	}

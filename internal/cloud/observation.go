@@ -1,12 +1,10 @@
 package cloud
 
 import (
-	"cmp"
 	"strings"
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
-	"github.com/spotd-project/spotd/internal/market"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -49,6 +47,8 @@ type Query struct {
 	// Prices asks what these instance types cost, on the platform of the request's newest
 	// instance, or else on Linux. Only the first read that names a type waits for it, and briefly.
 	Prices []string
+	// Runs asks what the histories of these fleets say of their instances. That costs a call for each, so a read of many covers only some.
+	Runs []string
 	// Volumes asks for these volumes, by id.
 	Volumes []string
 	// VolumesOf asks for every volume with a TagVolume whose TagRequest is this name, whatever its TagOwner.
@@ -88,8 +88,17 @@ type Observation struct {
 	// Prices has those that were asked for and are known. They are some minutes old,
 	// or the last known if AWS does not answer.
 	Prices map[PoolKey]Price
+	// Runs has the histories that were read, by fleet and then by instance. EC2 keeps them for 48 hours.
+	Runs map[string]map[string]Run
 
 	Attachments Attachments
+}
+
+// A Run is what a fleet's history says of an instance's last launch and of its end. What it does not say is zero.
+type Run struct {
+	Product
+	Zone       string
+	Start, End time.Time
 }
 
 // Attachments are the volumes and the addresses that a Query asked for, by id. They were read after the instances.
@@ -126,11 +135,6 @@ type Price struct {
 	Spot float64
 	// OnDemand is 0 if AWS's price list cannot be read.
 	OnDemand float64
-}
-
-// OnDemandOrAssumed returns the on-demand price, or the assumed one if that is unknown.
-func (p Price) OnDemandOrAssumed() float64 {
-	return cmp.Or(p.OnDemand, p.Spot*market.AssumedOnDemandRatio)
 }
 
 // A TemplateAlias is a launch template's $Latest or $Default.
@@ -174,6 +178,8 @@ type Group struct {
 	State GroupState
 	// StateName and StatusCode are EC2's own words.
 	StateName, StatusCode string
+	// StatusTime is when a Spot Instance request got its status.
+	StatusTime time.Time
 	// Targets and Fulfilled are those of a fleet.
 	Targets   *statepb.Targets
 	Fulfilled float64
@@ -246,7 +252,11 @@ type Instance struct {
 	StateReason string
 	Cause       Cause
 	LaunchTime  time.Time
-	OnDemand    bool
+	// StopTime is when it last began to stop or to end, if EC2 says.
+	StopTime time.Time
+	OnDemand bool
+	// OnDemandPrice is in dollars an hour. It is 0 for a Spot Instance, or if it is unknown.
+	OnDemandPrice float64
 
 	Zone, Subnet, Type, Image string
 	Platform                  spotdv1.Platform

@@ -26,6 +26,7 @@ import (
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/engine"
 	"github.com/spotd-project/spotd/internal/inventory"
+	"github.com/spotd-project/spotd/internal/ledger"
 	"github.com/spotd-project/spotd/internal/sampler"
 	"github.com/spotd-project/spotd/internal/service"
 	"github.com/spotd-project/spotd/internal/state"
@@ -44,6 +45,7 @@ type daemon struct {
 	cloud     *aws.Account
 	engine    *engine.Engine
 	inventory *inventory.Inventory
+	ledger    *ledger.Ledger
 	service   *service.Service
 	metrics   *metrics.Metrics
 	// eventsQueue is empty if there is none.
@@ -139,12 +141,13 @@ func (d *daemon) assemble(sandboxURL string, prometheus *sampler.Prometheus) {
 	sources := sampler.Sources{Prometheus: prometheus, Account: d.cloud}
 	d.engine = engine.New(d.store, d.cloud, engine.Options{PollInterval: d.cfg.PollInterval, Sources: sources, Logger: d.log})
 	d.inventory = &inventory.Inventory{Store: d.store, Account: d.cloud, Inspector: inspect.New(d.cloud), Log: d.log}
+	d.ledger = &ledger.Ledger{Store: d.store, Account: d.cloud, Log: d.log}
 	admitter := &admission.Admitter{
 		Store: d.store, Account: d.cloud, Inventory: d.inventory, Sources: sources, Log: d.log, Ceilings: d.cfg.Ceilings,
 		Catalog: func(region string) admission.Catalog { return d.cloud.Client(region) },
 	}
 	d.service = service.New(service.Options{
-		Store: d.store, Admitter: admitter, Inventory: d.inventory, Log: d.log, Region: d.cloud.DefaultRegion(), SandboxURL: sandboxURL,
+		Store: d.store, Admitter: admitter, Inventory: d.inventory, Ledger: d.ledger, Log: d.log, Region: d.cloud.DefaultRegion(), SandboxURL: sandboxURL,
 		Doctor: &doctor.Doctor{Store: d.store, Planner: admitter, Account: probe.New(d.cloud), EventsQueue: d.eventsQueue},
 		Live:   d.engine.Live,
 	})

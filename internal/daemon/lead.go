@@ -38,6 +38,7 @@ func (d *daemon) serveTerm(term context.Context) {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	helpers.Go(func() { d.inventory.ReportStrays(term) })
+	helpers.Go(func() { d.ledger.Keep(term) })
 	// Reading the queue empties it, so only the leader may.
 	if d.eventsQueue != "" {
 		helpers.Go(func() {

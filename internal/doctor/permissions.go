@@ -19,19 +19,13 @@ const listingPatience = 3 * time.Second
 // A featureUse is a feature with the requests that use it.
 type featureUse struct {
 	needs.Feature
-	users    []request
-	optional bool
+	users []request
 }
 
-// featuresOf returns the features whose actions are tried. An optional one is left out if no request uses it.
 func featuresOf(requests []request) []featureUse {
-	uses := func(features []needs.Feature, optional bool) []featureUse {
-		return lists.Map(features, func(f needs.Feature) featureUse {
-			return featureUse{f, lists.Filter(requests, func(r request) bool { return f.UsedBy(needs.Request{SpotRequest: r.SpotRequest, Resolved: r.resolved}) }), optional}
-		})
-	}
-	wanted := lists.Filter(uses(needs.Optional, true), func(f featureUse) bool { return len(f.users) > 0 })
-	return append(uses(needs.Features, false), wanted...)
+	return lists.Map(needs.Features, func(f needs.Feature) featureUse {
+		return featureUse{f, lists.Filter(requests, func(r request) bool { return f.UsedBy(needs.Request{SpotRequest: r.SpotRequest, Resolved: r.resolved}) })}
+	})
 }
 
 func checkPermissions(ctx context.Context, s scope) (findings []*finding) {
@@ -101,7 +95,7 @@ func checkPermissions(ctx context.Context, s scope) (findings []*finding) {
 
 func denial(actions []string, words *cloud.Error, feature featureUse) *finding {
 	f := found(warning, actions, "denied: %s; needed only for %s", list(actions), feature.Name)
-	if len(feature.users) > 0 && !feature.optional {
+	if len(feature.users) > 0 {
 		f = found(problem, actions, "denied: %s; needed for %s", list(actions), feature.Name)
 	}
 	if slices.ContainsFunc(feature.users, func(r request) bool { return !r.isCore() }) {

@@ -138,6 +138,7 @@ func (w *worker) decide(ctx context.Context, r *record.Record, news reconcile.Ne
 			tx.Put(decision.Record)
 		}
 		tx.Emit(decision.Events...)
+		tx.Post(decision.Postings...)
 		return nil
 	})
 	return decision, err

@@ -76,7 +76,7 @@ func valueType(fd protoreflect.FieldDescriptor) string {
 		return map[protoreflect.Name]string{"Duration": "duration", "Timestamp": "time"}[fd.Message().Name()]
 	case fd.IsList():
 		return "list"
-	case strings.HasSuffix(string(fd.Name()), "_price"):
+	case strings.HasSuffix(string(fd.Name()), "_price"), strings.HasSuffix(string(fd.Name()), "_cost"):
 		return "decimal"
 	}
 	return map[protoreflect.Kind]string{

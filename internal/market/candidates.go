@@ -90,7 +90,7 @@ func (p *problem) fill(s shape, order []int, spot []float64) Plan {
 	}
 	plan := Plan{Spot: spot}
 	if need > p.slack {
-		plan.OnDemand = min(roundUp(need, p.lightest), p.MaxOnDemand)
+		plan.OnDemand = min(roundUp(need, p.lightest), p.MaxOnDemand, p.affordableOnDemand(spot))
 	}
 	if unplaced := need - plan.OnDemand - s.spares; unplaced > p.slack {
 		plan.Anywhere = unplaced

@@ -9,6 +9,7 @@ import (
 //
 // The plan has at least the capacity, and at most twice as much but for rounding up
 // to an instance. It keeps to MaxOnDemand, and gives a closed pool no more than it holds.
+// It adds nothing above MaxCost but the Spot capacity that the target needs.
 func Choose(in Input) Plan {
 	if in.Capacity <= 0 {
 		return Plan{Spot: make([]float64, len(in.Pools))}
@@ -21,15 +22,19 @@ func Choose(in Input) Plan {
 		}
 	}
 
-	best, least := Plan{Anywhere: math.Inf(1)}, math.Inf(1)
+	best, least, leastExcess := Plan{Anywhere: math.Inf(1)}, math.Inf(1), math.Inf(1)
 	consider := func(plan Plan) {
 		// Capacity that is left for the fleet to find may never come, so no price makes up for it.
 		if plan.Anywhere > best.Anywhere+p.slack || p.exceedsMaxSpot(plan) {
 			return
 		}
-		if cost := p.cost(plan); plan.Anywhere < best.Anywhere-p.slack || cost < least*(1-tolerance) {
+		excess, fuller := p.excess(plan), plan.Anywhere < best.Anywhere-p.slack
+		if !fuller && excess > leastExcess+tolerance {
+			return
+		}
+		if cost := p.cost(plan); fuller || excess < leastExcess-tolerance || cost < least*(1-tolerance) {
 			plan.Spot = append(best.Spot[:0], plan.Spot...)
-			best, least = plan, cost
+			best, least, leastExcess = plan, cost, excess
 		}
 	}
 	if p.allows(p.Last) {
@@ -72,4 +77,37 @@ func (p *problem) allows(plan Plan) bool {
 	total := plan.Total()
 	return plan.Anywhere == 0 && plan.OnDemand <= p.MaxOnDemand &&
 		total >= p.Capacity-p.slack && total < 2*p.Capacity+p.heaviest-p.slack
+}
+
+// excess returns by how much a plan's hour costs more than MaxCost. One that only keeps what
+// the last plan has launched has none, so that a rise in prices takes nothing away.
+func (p *problem) excess(plan Plan) float64 {
+	if p.MaxCost == nil {
+		return 0
+	}
+	adds := plan.OnDemand > p.keptOnDemand()+p.slack
+	for i, units := range plan.Spot {
+		adds = adds || units > p.slack && (i >= len(p.Last.Spot) || units > min(p.Last.Spot[i], p.Pools[i].Held)+p.slack)
+	}
+	if !adds {
+		return 0
+	}
+	return max(0, p.spotCost(plan.Spot)+plan.OnDemand*p.OnDemandPrice-*p.MaxCost)
+}
+
+// affordableOnDemand returns how much on-demand capacity MaxCost allows beside some Spot capacity.
+func (p *problem) affordableOnDemand(spot []float64) float64 {
+	if p.MaxCost == nil {
+		return math.Inf(1)
+	}
+	return max(p.keptOnDemand(), roundDown((*p.MaxCost-p.spotCost(spot))/p.OnDemandPrice, max(p.heaviest, p.lightest)))
+}
+
+func (p *problem) keptOnDemand() float64 { return min(p.Last.OnDemand, p.OnDemandHeld) }
+
+func (p *problem) spotCost(spot []float64) (cost float64) {
+	for i, units := range spot {
+		cost += units * p.Pools[i].Price
+	}
+	return cost
 }

@@ -47,7 +47,8 @@ type Input struct {
 	OnDemandPrice float64 // of one unit for an hour; above zero even if MaxOnDemand is not
 	OnDemandHeld  float64
 	MaxOnDemand   float64
-	MaxSpot       float64 // unless 0, no spares take Spot capacity past this
+	MaxSpot       float64  // unless 0, no spares take Spot capacity past this
+	MaxCost       *float64 // of an hour; nil for no limit
 
 	Last Plan // the previous choice, in the order of Pools, or zero
 }

@@ -78,6 +78,30 @@ func TestPlansKeepToTheLimits(t *testing.T) {
 	})
 }
 
+func TestNoOnDemandIsAddedAboveMaxCost(t *testing.T) {
+	var withheld int
+	forAll(t, func(in Input, free Plan) error {
+		in.MaxCost = new(1.5 * in.Capacity)
+		plan, cost := Choose(in), 0.0
+		for i, units := range plan.Spot {
+			cost += units * in.Pools[i].Price
+		}
+		if plan.OnDemand < free.OnDemand {
+			withheld++
+		}
+		if cost += plan.OnDemand * in.OnDemandPrice; !atMost(plan.OnDemand, in.OnDemandHeld) && !atMost(cost, *in.MaxCost) {
+			return fmt.Errorf("with MaxCost, %+v costs %v", plan, cost)
+		}
+		if !atMost(in.Capacity, plan.Total()) {
+			return fmt.Errorf("with MaxCost, %+v lacks capacity", plan)
+		}
+		return nil
+	})
+	if withheld < 100 {
+		t.Errorf("MaxCost withheld on-demand only %d times", withheld)
+	}
+}
+
 func TestTheScaleOfUnitsAndPricesDoesNotMatter(t *testing.T) {
 	const units, prices = 1536, 0.00007
 	scale := func(p Plan) Plan {

@@ -18,7 +18,7 @@ func forget(s actions.Step) {
 			surplus[u.ID] = s.Plan.Fates[i] == capacity.Leave
 		}
 		d.ForgetGroups(func(g *record.Group) bool {
-			return g.Phase == record.GroupClosed && !occupied[g] && g.Launches.GetAwaited() == 0 && (!s.Goal.Keeps(g) || surplus[g.ID()])
+			return g.Phase == record.GroupClosed && !occupied[g] && g.Launches.GetAwaited() == 0 && g.GapTime == nil && (!s.Goal.Keeps(g) || surplus[g.ID()])
 		})
 	}
 

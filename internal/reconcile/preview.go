@@ -86,18 +86,18 @@ type Forecast struct {
 // Preview says what the change from one record to another does, beyond what is
 // under way already, by running the planner to completion on both. Before is
 // nil for a new request. Prices may be nil.
-func Preview(env Env, before, after *record.Record, prices map[cloud.PoolKey]cloud.Price) Forecast {
+func Preview(env Env, before, after *record.Record, prices *Prices) Forecast {
 	return Refreshed{Record: before}.Preview(env, after, prices)
 }
 
 // Preview is [Preview] from the refreshed record, with what only the reads tell.
-func (r Refreshed) Preview(env Env, after *record.Record, prices map[cloud.PoolKey]cloud.Price) Forecast {
+func (r Refreshed) Preview(env Env, after *record.Record, prices *Prices) Forecast {
 	before := r.Record
 	c := change{consented: standingConsent(env, before, after), none: before == after}
 	namesCapacity := before == nil || before.Desired.CapacityGeneration != after.Desired.CapacityGeneration ||
 		spec.CanSleep(after.Desired.Request.Spec) && spec.MostCapacity(after.Desired.Request.Spec) < spec.MostCapacity(before.Desired.Request.Spec)
 	volumes := volumeLossOf(env, before, after)
-	c.after = lookAhead(env, volumes.granted(after), c.consented, namesCapacity, r.uncounted, prices)
+	c.after = lookAhead(env, volumes.granted(after), c.consented, namesCapacity, r.uncounted, prices.byPool())
 	if c.none {
 		c.before = c.after
 	} else if before != nil {
@@ -105,10 +105,9 @@ func (r Refreshed) Preview(env Env, after *record.Record, prices map[cloud.PoolK
 	}
 	c.ends = maps.Clone(c.after.Ends)
 
-	loss := c.diskLoss()
+	loss, pricing := c.diskLoss(), pricingOf(c.after.Draft, prices)
 	f := Forecast{
 		Impact:             &spotdv1.Impact{DiscardsDisks: loss.needed || volumes.needed, DiscardedInstances: loss.unagreed, DiscardedVolumes: volumes.unagreed},
-		Warnings:           append(priceCapWarning(c.after, prices), ambiguousPriceWarning(c.after)...),
 		Target:             plannedTarget(c.after),
 		ConsentWithFlag:    withVolumes(c.consentWithFlag(loss), slices.Concat(volumes.agreed, volumes.unagreed)),
 		ConsentWithoutFlag: withVolumes(c.consentWithoutFlag(loss), volumes.agreed),
@@ -118,10 +117,11 @@ func (r Refreshed) Preview(env Env, after *record.Record, prices map[cloud.PoolK
 			c.ends[id] = false
 		}
 	}
-	c.addInstances(f.Impact, prices)
+	c.addInstances(f.Impact, pricing)
+	f.Warnings = slices.Concat(priceCapWarning(c.after, pricing), ambiguousPriceWarning(c.after), costCapWarning(c.after, f.Impact, pricing))
 	c.addGroups(f.Impact)
 	if g := c.after.Goal; g.Placement != nil {
-		addObjectiveCost(f.Impact, c.after.Draft, prices, g.Spares(), float64(g.Fallback))
+		addObjectiveCost(f.Impact, c.after.Draft, pricing, g.Spares(), float64(g.Fallback))
 	}
 	return f
 }
@@ -166,18 +166,17 @@ func (c change) lowers() bool {
 }
 
 // addInstances counts the instances that end and the capacity that is launched, and prices the result.
-func (c change) addInstances(impact *spotdv1.Impact, prices map[cloud.PoolKey]cloud.Price) {
+func (c change) addInstances(impact *spotdv1.Impact, prices pricing) {
 	o, d := c.after, c.after.Draft
 	lacking := o.lacking()
 	var replaced, newlyReplaced int32
-	var cost, unpriced float64 // unpriced is Spot capacity in pools that are not known yet
+	var before, after bill
 	var pending, newEnd bool
 	for _, u := range o.Plan.Units {
-		m, price := d.Member(u.ID), 0.0
-		if m != nil && m.Live() && !m.Instance.OnDemand {
-			price = m.Instance.HourlySpotPrice
+		m := d.Member(u.ID)
+		if m != nil && m.Live() {
+			before.keep(m)
 		}
-		impact.HourlySpotCostBefore += price
 		isNew := c.ends[u.ID] && !c.endsAnyway(u)
 		if isNew && m != nil && m.Protected() {
 			impact.ProtectedInstances++
@@ -187,7 +186,9 @@ func (c change) addInstances(impact *spotdv1.Impact, prices map[cloud.PoolKey]cl
 		case u.Stage == capacity.Ending || c.ends[u.ID] && u.Health == capacity.Empty:
 			continue
 		case !c.ends[u.ID] && m != nil:
-			cost += c.addSleep(impact, m, price)
+			if c.addSleep(impact, m) {
+				after.keep(m)
+			}
 			continue
 		case !c.ends[u.ID]:
 		case capacity.Covers(0, lacking[u.Type]) || o.Plan.Frozen || o.Goal.Job != nil || !isNew && u.Version == capacity.Current:
@@ -202,10 +203,10 @@ func (c change) addInstances(impact *spotdv1.Impact, prices map[cloud.PoolKey]cl
 				impact.KeptVolumes += keptVolumes(m)
 			}
 		}
-		if m != nil && (m.Asleep || d.Active.Allowed.For(m.Instance) != nil) {
-			cost += c.addSleep(impact, m, price)
-		} else if u.Type == capacity.Spot {
-			unpriced += u.Weight
+		if m == nil || !m.Asleep && d.Active.Allowed.For(m.Instance) == nil {
+			after.fresh[u.Type] += u.Weight
+		} else if c.addSleep(impact, m) {
+			after.relaunch(m, prices)
 		}
 	}
 	// A change that supersedes a rollout answers for all that is still to be replaced.
@@ -214,13 +215,13 @@ func (c change) addInstances(impact *spotdv1.Impact, prices map[cloud.PoolKey]cl
 		impact.BatchInstances = min(max(1, int32(o.Batch)), replaced) //nolint:gosec // a count of instances
 	}
 	if launchedOnce := d.Active.OneTime() && len(d.Groups) > 0; !o.Plan.Frozen && !launchedOnce {
-		unpriced += max(0, lacking[capacity.Spot])
+		for t, missing := range lacking {
+			after.fresh[t] += max(0, missing)
+		}
 		impact.AddedCapacity = capacity.Tidy(max(0, max(0, lacking[capacity.Spot])+max(0, lacking[capacity.OnDemand])-c.shortfall()))
 	}
-	if each, known := unitPrice(d, prices); known || unpriced == 0 {
-		impact.HourlySpotCostAfter = new(capacity.Tidy(cost + unpriced*each))
-	}
-	impact.HourlySpotCostBefore, impact.LowestReadyCapacity = capacity.Tidy(impact.HourlySpotCostBefore), capacity.Tidy(o.LowestReady)
+	addCosts(impact, d, prices, before, after)
+	impact.LowestReadyCapacity = capacity.Tidy(o.LowestReady)
 
 	if replaced > 0 && o.Goal.Surge == 0 && spec.CanSleep(d.Active.Spec) { // those that sleep are no help in a dip
 		impact.LowestReadyCapacity = min(impact.LowestReadyCapacity, float64(max(0, record.Total(o.Goal.Target)-1)))
@@ -232,24 +233,24 @@ func (c change) addInstances(impact *spotdv1.Impact, prices map[cloud.PoolKey]cl
 	}
 }
 
-// addSleep counts an instance if the change stops or starts it, and returns its price afterwards.
-func (c change) addSleep(impact *spotdv1.Impact, m *record.Member, price float64) float64 {
+// addSleep counts an instance if the change stops or starts it, and reports whether it runs afterwards.
+func (c change) addSleep(impact *spotdv1.Impact, m *record.Member) (runs bool) {
 	if c.before == nil {
-		return price
+		return m.Live()
 	}
 	switch was := c.before.Draft.Member(m.ID()); {
 	case m.Asleep:
 		if m.Live() && !was.Asleep {
 			impact.StoppedInstances++
 		}
-		return 0
+		return false
 	case record.SleeperOf(m).NeedsStart():
 		if !record.SleeperOf(was).NeedsStart() {
 			impact.StartedInstances++
 		}
-		return m.Instance.HourlySpotPrice
+		return true
 	}
-	return price
+	return m.Live()
 }
 
 func keptVolumes(m *record.Member) int32 {

@@ -1,115 +1,150 @@
 package reconcile
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cost"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/reconcile/observe"
 	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
 )
 
-// An offer is an allowed pool in one zone, with what an instance costs there.
-type offer struct {
-	cloud.Price
-	weight float64
+// Prices are those that were read for a change. A nil *Prices has none.
+type Prices struct {
+	ByPool map[cloud.PoolKey]cloud.Price
+	// Matching has a pool for each instance type that meets the spec's requirements.
+	Matching []*statepb.Pool
 }
 
-func (o offer) spot() float64     { return o.Spot }
-func (o offer) onDemand() float64 { return o.OnDemandOrAssumed() }
+func (p *Prices) byPool() map[cloud.PoolKey]cloud.Price { return cmp.Or(p, &Prices{}).ByPool }
 
-// offersOf returns the offers whose prices are known, and reports whether every instance type has one.
-func offersOf(d *record.Draft, prices map[cloud.PoolKey]cloud.Price) (offers []offer, complete bool) {
-	complete = true
-	for _, pool := range d.Active.Allowed.List {
-		priced := false
-		for key, price := range prices {
-			if key.Type != pool.InstanceType {
-				continue
-			}
-			if priced = true; pool.Zone == "" || pool.Zone == key.Zone {
-				offers = append(offers, offer{price, record.WeightOf(pool)})
-			}
-		}
-		complete = complete && priced
-	}
-	return offers, complete
+// A pricing is what a request's new instances would cost, by the prices that were read or else by those that it keeps.
+type pricing struct {
+	cost.Quote
+	list []*statepb.PoolPrice
+	// likelySpot and likelyOnDemand have the pools that the allocation strategies are expected to use.
+	likelySpot, likelyOnDemand cost.Rates
 }
 
-// perUnit estimates what one unit of capacity costs an hour: the least of the offers' prices
-// if EC2 picks the cheapest, else their mean.
-func perUnit(offers []offer, price func(offer) float64, picksCheapest bool) (mean float64) {
-	each := lists.Map(offers, func(o offer) float64 { return price(o) / o.weight })
-	slices.Sort(each)
-	if len(each) > 0 && picksCheapest {
-		return each[0]
+func pricingOf(d *record.Draft, prices *Prices) (p pricing) {
+	if p.list = observe.PriceList(prices.byPool()); p.list == nil {
+		p.list = d.Progress.Prices
 	}
-	for _, one := range each {
-		mean += one / float64(len(each))
+	if prices != nil && len(prices.Matching) > 0 {
+		named := lists.Filter(d.Active.Allowed.List, func(pool *statepb.Pool) bool { return pool.InstanceType != "" })
+		p.Quote = cost.QuoteOf(slices.Concat(named, prices.Matching), p.list)
+	} else {
+		p.Quote = record.Quote(d, p.list)
 	}
-	return mean
+	fleet := d.Active.Spec.GetFleet()
+	if p.likelySpot = p.Spot; fleet.GetAllocationStrategy() == spotdv1.AllocationStrategy_ALLOCATION_STRATEGY_LOWEST_PRICE {
+		p.likelySpot = p.Spot.Cheapest()
+	}
+	if p.likelyOnDemand = p.OnDemand; fleet.GetOnDemandStrategy() != spotdv1.OnDemandStrategy_ON_DEMAND_STRATEGY_PRIORITIZED {
+		p.likelyOnDemand = p.OnDemand.Cheapest()
+	}
+	return p
 }
 
-// dearest returns the most that an amount of capacity costs an hour in any one offer, in whole instances.
-func dearest(offers []offer, price func(offer) float64, amount float64) (most float64) {
-	for _, o := range offers {
-		most = max(most, math.Ceil(capacity.Tidy(amount/o.weight))*price(o))
-	}
-	return most
+// A bill adds up what a request costs an hour.
+type bill struct {
+	// spot has the Spot Instances, at the prices of their launches, and all has every instance, at the latest prices.
+	spot float64
+	all  cost.Charge
+	// fresh is the capacity whose pools are not known yet.
+	fresh capacity.Amount
 }
 
-// unitPrice estimates what one unit of new Spot capacity costs an hour.
-func unitPrice(d *record.Draft, prices map[cloud.PoolKey]cloud.Price) (each float64, known bool) {
-	offers, _ := offersOf(d, prices)
-	lowestPrice := d.Active.Spec.GetFleet().GetAllocationStrategy() == spotdv1.AllocationStrategy_ALLOCATION_STRATEGY_LOWEST_PRICE
-	return perUnit(offers, offer.spot, lowestPrice), len(offers) > 0
+// keep adds an instance that runs.
+func (b *bill) keep(m *record.Member) {
+	if b.all.AddHour(m.Price()); !m.Instance.OnDemand {
+		b.spot += m.Instance.HourlySpotPrice
+	}
+}
+
+// relaunch adds an instance that takes another's place, and probably its pool.
+func (b *bill) relaunch(m *record.Member, p pricing) {
+	if today := record.PriceIn(p.list, m.SpotPool()); m.Instance.OnDemand {
+		b.all.AddHour(cmp.Or(today.GetOnDemand(), m.Price()))
+	} else {
+		price := cmp.Or(today.GetSpot(), m.Price())
+		b.all.AddHour(price)
+		b.spot += price
+	}
+}
+
+// addCosts puts the bills before and after a change into its impact.
+func addCosts(impact *spotdv1.Impact, d *record.Draft, p pricing, before, after bill) {
+	impact.HourlySpotCostBefore, impact.HourlyCostBefore = capacity.Tidy(before.spot), before.all.Public().Dollars
+	spot, onDemand := after.fresh[capacity.Spot], after.fresh[capacity.OnDemand]+after.fresh[capacity.Fallback]
+	if spot > 0 && len(p.Spot) == 0 {
+		return
+	}
+	unforeseen := d.Active.LeavesTypesToEC2() && spot+onDemand > 0
+	if !d.Active.LeavesTypesToEC2() || spot == 0 {
+		impact.HourlySpotCostAfter = new(capacity.Tidy(after.spot + p.likelySpot.Mean(spot)))
+	}
+	if after.all.Unpriced > 0 || onDemand > 0 && (p.Assumed || len(p.OnDemand) == 0) {
+		return
+	}
+	kept := after.all.Dollars
+	impact.HourlyCostAfter = &spotdv1.HourlyEstimate{
+		Low:  capacity.Tidy(kept + p.Spot.Least(spot) + p.OnDemand.Least(onDemand)),
+		High: capacity.Tidy(kept + p.Spot.Most(spot) + p.likelyOnDemand.Most(onDemand)),
+	}
+	if !unforeseen {
+		impact.HourlyCostAfter.Likely = new(capacity.Tidy(kept + p.likelySpot.Mean(spot) + p.likelyOnDemand.Mean(onDemand)))
+	}
 }
 
 // addObjectiveCost gives a request with an availability objective its likely and its worst cost.
 // At present it holds spare capacity beyond its Spot target, and onDemand of the two together is on-demand.
-func addObjectiveCost(impact *spotdv1.Impact, d *record.Draft, prices map[cloud.PoolKey]cloud.Price, spare, onDemand float64) {
+func addObjectiveCost(impact *spotdv1.Impact, d *record.Draft, p pricing, spare, onDemand float64) {
 	s, target := d.Active.Spec, d.Progress.Target.Value
-	if _, ok := spec.Objective(s); !ok {
+	if _, ok := spec.Objective(s); !ok || len(p.Spot) == 0 || d.Active.LeavesTypesToEC2() {
 		return
 	}
-	offers, complete := offersOf(d, prices)
-	spotUnit, known := unitPrice(d, prices)
-	if !known {
-		return
-	}
-	onDemandUnit := perUnit(offers, offer.onDemand, s.GetFleet().GetOnDemandStrategy() != spotdv1.OnDemandStrategy_ON_DEMAND_STRATEGY_PRIORITIZED)
 	likelyOnDemand := float64(target.OnDemand) + onDemand
-	likely := max(0, float64(target.Spot)+spare-onDemand)*spotUnit + likelyOnDemand*onDemandUnit
+	likely := p.likelySpot.Mean(max(0, float64(target.Spot)+spare-onDemand)) + p.likelyOnDemand.Mean(likelyOnDemand)
 	impact.LikelyHourlyCost = new(capacity.Tidy(likely))
 
 	most := 2 * float64(record.Total(target))
 	mostOnDemand := min(most, float64(target.OnDemand)+float64(spec.MaxOnDemand(s, target.Spot)))
-	if complete {
-		worst := dearest(offers, offer.onDemand, mostOnDemand) + dearest(offers, offer.spot, most-mostOnDemand)
+	if !p.Partial {
+		worst := p.OnDemand.Most(mostOnDemand) + p.Spot.Most(most-mostOnDemand)
+		if limit, ok := spec.CostCap(s); ok {
+			worst = min(worst, max(limit, p.Spot.Most(float64(target.Spot))+p.OnDemand.Most(float64(target.OnDemand))))
+		}
 		impact.WorstHourlyCost = new(capacity.Tidy(max(worst, likely)))
 	}
-	impact.OnDemandPriceAssumed = max(likelyOnDemand, mostOnDemand) > 0 && slices.ContainsFunc(offers, func(o offer) bool { return o.OnDemand == 0 })
+	impact.OnDemandPriceAssumed = max(likelyOnDemand, mostOnDemand) > 0 && p.Assumed
 }
 
 // priceCapWarning warns if fleet.max_total_price is likely to keep a fleet short of its target.
-func priceCapWarning(o *outlook, prices map[cloud.PoolKey]cloud.Price) []*spotdv1.Condition {
+func priceCapWarning(o *outlook, p pricing) []*spotdv1.Condition {
 	limit, err := strconv.ParseFloat(o.Draft.Active.Spec.GetFleet().GetMaxTotalPrice(), 64)
 	if err != nil {
 		return nil // there is none
 	}
-	each, _ := unitPrice(o.Draft, prices)
-	cost := each * o.Plan.Want[capacity.Spot]
-	if cost <= limit {
+	rates := p.likelySpot
+	if o.Draft.Active.LeavesTypesToEC2() {
+		rates = p.Spot.Cheapest()
+	}
+	likely := rates.Mean(o.Plan.Want[capacity.Spot])
+	if likely <= limit {
 		return nil
 	}
 	return []*spotdv1.Condition{{
 		Reason:  spotdv1.Reason_REASON_PRICE_CAP,
-		Message: fmt.Sprintf("the target costs about $%.3f an hour, which is above the price cap of $%v, so EC2 may launch only part of it", cost, limit),
+		Message: fmt.Sprintf("the target costs about $%.3f an hour, which is above the price cap of $%v, so EC2 may launch only part of it", likely, limit),
 		Fix:     "ask for less, or raise or remove fleet.max_total_price",
 	}}
 }

@@ -60,6 +60,8 @@ type Decision struct {
 	Record  *record.Record
 	Events  []*spotdv1.Event
 	Actions []cloud.Action
+	// Postings are for the ledger, beyond those that follow from Record.
+	Postings []*statepb.Posting
 	// Changing is set if EC2 is expected to have news soon.
 	Changing bool
 	// Wake, unless zero, is when the mere passing of time calls for another read.
@@ -74,7 +76,7 @@ func Decide(env Env, r *record.Record, news News) Decision {
 	recent := d.HasRead() && env.Now.Before(news.ReadExpires)
 	result := actions.Take(step, actions.Options{InFlight: news.InFlight, RecentRead: recent, DaemonStart: env.DaemonStart, Stopping: env.Stopping})
 	if result.Removed {
-		return Decision{Events: d.Events}
+		return Decision{Events: d.Events, Postings: d.Post(d.Unseen)}
 	}
 	step.Goal.FinishRollout()
 	d.NoteUptime(env.DaemonStart)
@@ -85,7 +87,7 @@ func Decide(env Env, r *record.Record, news News) Decision {
 	}
 	forget(step)
 	changing = changing || len(news.Outcomes) > 0 || awaitsReads(d)
-	return Decision{Record: d.Close(), Events: d.Events, Actions: result.Actions, Changing: changing, Wake: nextDeadline(d)}
+	return Decision{Record: d.Close(), Events: d.Events, Actions: result.Actions, Postings: d.Post(d.Unseen), Changing: changing, Wake: nextDeadline(d)}
 }
 
 func open(env Env, r *record.Record) *record.Draft {
@@ -171,7 +173,7 @@ func awaitsReads(d *record.Draft) bool {
 	return d.Progress.FailedReads != nil || d.Progress.OneTime.GetUnseen() != nil || observe.Unconfirmed(d) ||
 		slices.ContainsFunc(d.Progress.Drift, func(drift *statepb.Drift) bool { return drift.Condition.GetWaitingHelps() }) ||
 		slices.ContainsFunc(d.Groups, func(g *record.Group) bool {
-			return g.Phase == record.GroupUnanswered || g.Launches.GetConfirmation() != nil
+			return g.Phase == record.GroupUnanswered || g.Launches.GetConfirmation() != nil || g.GapTime != nil
 		}) ||
 		slices.ContainsFunc(d.Progress.Addresses, func(a *statepb.Address) bool { return a.Confirmation != nil }) ||
 		slices.ContainsFunc(d.Members, func(m *record.Member) bool {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cost"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -28,6 +29,8 @@ type Draft struct {
 	Groups  []*Group
 	Members []*Member
 	Events  []*spotdv1.Event
+	// Unseen has the starts and stops of instances that came and went without ever being members.
+	Unseen cost.Steps
 
 	before *Record
 	groups map[string]*Group

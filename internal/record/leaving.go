@@ -288,7 +288,11 @@ func (m Leaving) End() {
 		parts = append(parts, "it leaves behind "+strings.Join(i.KeptVolumes, ", "))
 	}
 	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED, "ended: "+strings.Join(parts, "; "))
-	m.Member.Member, m.copied = &statepb.Member{EndTime: m.draft.Stamp(), Instance: &spotdv1.Instance{Id: i.Id, Group: i.Group, State: terminated}}, true
+	// What stays is enough to know it again in a stale read, and to put its running time right.
+	m.Member.Member, m.copied = &statepb.Member{
+		Instance: &spotdv1.Instance{Id: i.Id, Group: i.Group, State: terminated, Type: i.Type, Zone: i.Zone, OnDemand: i.OnDemand},
+		EndTime:  m.draft.Stamp(), Platform: m.Platform, RunStart: m.RunStart, RunEnd: m.RunEnd, RunEndGuessed: m.RunEndGuessed,
+	}, true
 }
 
 // Clocktime writes a time of day for a message.

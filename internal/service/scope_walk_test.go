@@ -97,6 +97,13 @@ func probes(a target) map[protoreflect.Name][]probe {
 			{asIfAbsent, &spotdv1.ListEventsRequest{Name: a.name, PageSize: 1}},
 			{asIfAbsent, &spotdv1.ListEventsRequest{LabelSelector: selector, PageToken: a.start}},
 		},
+		"GetCost": {
+			{asIfAbsent, &spotdv1.GetCostRequest{}},
+			{asIfAbsent, &spotdv1.GetCostRequest{PageSize: 1}},
+			{asIfAbsent, &spotdv1.GetCostRequest{Name: a.name}},
+			{asIfAbsent, &spotdv1.GetCostRequest{LabelSelector: selector, Grouping: spotdv1.CostGrouping_COST_GROUPING_DAY}},
+			{asIfAbsent, &spotdv1.GetCostRequest{Grouping: spotdv1.CostGrouping_COST_GROUPING_LABEL, LabelKey: "team"}},
+		},
 		"Watch": {
 			{asIfAbsent, &spotdv1.WatchRequest{WithInstances: true}},
 			{asIfAbsent, &spotdv1.WatchRequest{Cursor: a.start}},

@@ -34,7 +34,7 @@ func (d daemon) callEmpty(ctx context.Context, method string) error {
 func TestEveryMethodTakesItsRole(t *testing.T) {
 	takes := map[string]string{}
 	for roles, methods := range map[string]string{
-		"viewer":              "GetSpotRequest ListSpotRequests ListRevisions ListInstances ListEvents Watch ListStrays ListPrices GetServerInfo Check List ServerReflectionInfo",
+		"viewer":              "GetSpotRequest ListSpotRequests ListRevisions ListInstances ListEvents Watch GetCost ListStrays ListPrices GetServerInfo Check List ServerReflectionInfo",
 		"planner":             "Plan",
 		"planner or operator": "Diagnose",
 		"operator":            "Pause Resume ConfirmInstance HoldTarget ProtectInstances UnprotectInstances RetireInstances",

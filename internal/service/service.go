@@ -23,6 +23,7 @@ import (
 	"github.com/spotd-project/spotd/internal/admission"
 	"github.com/spotd-project/spotd/internal/doctor"
 	"github.com/spotd-project/spotd/internal/inventory"
+	"github.com/spotd-project/spotd/internal/ledger"
 	"github.com/spotd-project/spotd/internal/service/access"
 	"github.com/spotd-project/spotd/internal/state"
 	"github.com/spotd-project/spotd/internal/version"
@@ -42,7 +43,8 @@ type Options struct {
 	*doctor.Doctor
 	*inventory.Inventory
 
-	Store *state.Store
+	Store  *state.Store
+	Ledger *ledger.Ledger
 	// Live is what the engine knows of a request beyond what is stored: when EC2 was
 	// last read for it, if ever, and a condition while its decisions cannot be committed.
 	Live func(name string) (observed time.Time, storage *spotdv1.Condition)

@@ -124,7 +124,7 @@ func respell(fd protoreflect.FieldDescriptor, text string) string {
 	}
 	text = strings.TrimSpace(text)
 	switch fd.Name() {
-	case "max_price", "max_total_price":
+	case "max_price", "max_total_price", "max_hourly_cost":
 		if price, ok := parseDecimal(text); ok {
 			return spellDecimal(price)
 		}

@@ -102,3 +102,12 @@ func TargetsFor(s *spotdv1.Spec, capacity int32) *statepb.Targets {
 	onDemand += int32((int64(capacity-onDemand)*int64(s.GetOnDemandPercent()) + 99) / 100) //nolint:gosec // at most capacity
 	return &statepb.Targets{Spot: capacity - onDemand, OnDemand: onDemand}
 }
+
+// CostCap returns a spec's max_hourly_cost, in dollars, if it has one.
+func CostCap(s *spotdv1.Spec) (limit float64, ok bool) {
+	if s.GetMaxHourlyCost() == "" {
+		return 0, false
+	}
+	limit, err := strconv.ParseFloat(s.GetMaxHourlyCost(), 64)
+	return limit, err == nil
+}

@@ -219,7 +219,7 @@ func (r *resolver) checkType(e entry, named string, image Image) *float64 {
 	}
 	r.checkCPUOptions(e, name, t)
 	if countsResources(r.s) {
-		return r.resourcesOf(t)
+		return resourcesOf(r.s, t)
 	}
 	return e.Weight
 }

@@ -29,12 +29,30 @@ func (n *Needs) AddMatches(s *spotdv1.Spec) {
 	if !HasAmbiguousPrice(s) {
 		return
 	}
+	for _, e := range entriesOf(s) {
+		n.AddMatch(e.InstanceRequirements)
+	}
+}
+
+// AddMatch asks for the types that match some requirements.
+func (n *Needs) AddMatch(requirements *spotdv1.InstanceRequirements) {
 	if n.Matches == nil {
 		n.Matches = map[string]*spotdv1.InstanceRequirements{}
 	}
-	for _, e := range entriesOf(s) {
-		n.Matches[fingerprint(e.InstanceRequirements)] = e.InstanceRequirements
+	n.Matches[fingerprint(requirements)] = requirements
+}
+
+// MatchingPools returns a pool for each type that EC2 may choose in a pool with requirements, for an image.
+func (c *Catalog) MatchingPools(s *spotdv1.Spec, pool *statepb.Pool, requirements *spotdv1.InstanceRequirements, image Image) (pools []*statepb.Pool) {
+	for _, name := range c.Matches[fingerprint(requirements)] {
+		if t := c.InstanceTypes[name]; slices.Contains(t.Architectures, image.Architecture) {
+			match := &statepb.Pool{InstanceType: name, Zone: pool.Zone, MaxPrice: pool.MaxPrice}
+			if pools = append(pools, match); countsResources(s) {
+				match.Weight = resourcesOf(s, t)
+			}
+		}
 	}
+	return pools
 }
 
 // WithoutMatches returns a catalog with which Resolve leaves requirements to EC2.
@@ -65,7 +83,7 @@ func (r *resolver) nameTypes(e entry, image Image, places []place) entry {
 			fits = slices.ContainsFunc(r.earlier.GetPools(), func(p *statepb.Pool) bool { return p.InstanceType == name })
 		}
 		if fits && takesCredits && t.takes(e.Launch.CpuOptions) && !slices.ContainsFunc(places, lacking) {
-			candidates = append(candidates, &statepb.Pool{InstanceType: name, Weight: r.resourcesOf(t), MaxPrice: e.GetMaxPrice()})
+			candidates = append(candidates, &statepb.Pool{InstanceType: name, Weight: resourcesOf(r.s, t), MaxPrice: e.GetMaxPrice()})
 		}
 	}
 	slices.SortFunc(candidates, func(a, b *statepb.Pool) int {
@@ -86,8 +104,8 @@ func (r *resolver) nameTypes(e entry, image Image, places []place) entry {
 
 // resourcesOf returns what an instance counts as where capacity is in vCPUs or in memory.
 // CPU options change nothing, so that a type counts the same whether it is named or EC2 chooses it.
-func (r *resolver) resourcesOf(t InstanceType) *float64 {
-	if r.s.CapacityUnit == spotdv1.CapacityUnit_CAPACITY_UNIT_VCPU {
+func resourcesOf(s *spotdv1.Spec, t InstanceType) *float64 {
+	if s.CapacityUnit == spotdv1.CapacityUnit_CAPACITY_UNIT_VCPU {
 		return new(float64(t.VCPUs))
 	}
 	return new(float64(t.MemoryMiB))

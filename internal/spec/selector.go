@@ -52,3 +52,6 @@ func (s Selector) Matches(labels map[string]string) bool {
 	}
 	return true
 }
+
+// IsLabelKey reports whether a label may have this key.
+func IsLabelKey(key string) bool { return labelKey.fits(key) }

@@ -139,7 +139,7 @@ func table() map[string]row {
 	add(byKind(sent(modify), sent(modify), afterLaunch(modify)), "pools", "tags")
 	add(fleetsOnly(modify, notAFleet), "fleet", "tags")
 	add(policy, "", "on_drift rollout.surge rollout.ready rollout.deadline drain.timeout fallback.after fallback.max_capacity availability")
-	add(policy, "", "rollout.max_instance_age scaling.max scaling.scale_in_after max_runtime")
+	add(policy, "", "rollout.max_instance_age scaling.max scaling.scale_in_after max_runtime max_hourly_cost")
 	add(byKind(noState, noState, afterLaunch(modify)).stands(), "", "state")
 	add(always(afterLaunch(modify)).stands(), "", "elastic_ips")
 	add(policy, "scaling.schedule", "days from to time_zone capacity")

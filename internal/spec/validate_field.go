@@ -231,7 +231,7 @@ func (v *validator) checkText(path string, fd protoreflect.FieldDescriptor, text
 	switch fd.Name() {
 	case "user_data":
 		v.checkUserData(path, len(text))
-	case "max_price", "max_total_price":
+	case "max_price", "max_total_price", "max_hourly_cost":
 		_, decimals, _ := strings.Cut(text, ".")
 		if price, ok := parseDecimal(text); !ok || price.Cmp(lowestPrice) < 0 || len(decimals) > priceDecimals {
 			v.addf(path, "%.80q is not a price; give dollars an hour, from 0.001 and with up to %d decimals, or remove it for no limit", text, priceDecimals)

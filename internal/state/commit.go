@@ -163,6 +163,7 @@ func (s *Store) prepare(b *batch) (*change, writes) {
 		c.log.index(segment, w.put(segmentKey(lastOf(segment)), segment))
 	}
 	c.log.remember(b.entries)
+	m.ledger.prepare(b, c, &w, now.AsTime())
 
 	if len(b.receipts) > 0 {
 		saved := &statepb.Receipts{Commit: c.meta.Commit, Time: now}

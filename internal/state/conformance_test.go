@@ -26,6 +26,7 @@ var conformance = map[string]func(*testing.T, site){
 	"a failed commit is undone and heals":           testFailedCommit,
 	"large updates and values are stored whole":     testLargeUpdates,
 	"receipts survive a restart":                    testReceipts,
+	"postings and bookings outlive a leader":        testLedger,
 	"the first account binds":                       testAccount,
 	"subscribers hear of puts and deletes":          testSubscribe,
 	"closing ends terms, watches and updates":       testClose,

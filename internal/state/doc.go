@@ -1,10 +1,10 @@
-// Package state stores Spot requests, the receipts of recent mutations, and the
-// log of what happened. Reads are served from memory. A backend makes it
+// Package state stores Spot requests, the receipts of recent mutations, the cost
+// ledger, and the log of what happened. Reads are served from memory. A backend makes it
 // durable: a bbolt file ([Open]) or an etcd cluster ([OpenEtcd]).
 //
 // Callers can rely on this:
 //
-//   - An update, its receipts and its events become durable and visible
+//   - An update, its receipts, its postings and its events become durable and visible
 //     together, and nothing is visible before it is durable.
 //   - Sequences have no gaps. A reader that resumes from a cursor sees each later
 //     event once and in order, on any replica, or gets [ErrCursorExpired].
@@ -18,7 +18,9 @@
 //	_meta                       Meta; sorts first, so the format is known first
 //	account                     the AWS account, as text
 //	events/<last sequence>      Segment: consecutive events of one commit
+//	ledger/<key>                Sheet; package ledger chooses the key
 //	members/<name>/<instance>   Member
+//	postings/<commit>           Postings
 //	receipts/<commit>           Receipts
 //	requests/<name>/desired     Desired
 //	requests/<name>/progress    Progress

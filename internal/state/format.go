@@ -15,6 +15,8 @@ const (
 	metaKey     = "_meta"
 	accountKey  = "account"
 	eventsDir   = "events"
+	ledgerDir   = "ledger"
+	postingsDir = "postings"
 	membersDir  = "members"
 	receiptsDir = "receipts"
 	requestsDir = "requests"
@@ -25,6 +27,8 @@ const (
 
 func segmentKey(last uint64) string    { return fmt.Sprintf("%s/%016x", eventsDir, last) }
 func receiptsKey(commit uint64) string { return fmt.Sprintf("%s/%016x", receiptsDir, commit) }
+func postingsKey(commit uint64) string { return fmt.Sprintf("%s/%016x", postingsDir, commit) }
+func sheetKey(key string) string       { return ledgerDir + "/" + key }
 func memberKey(name, id string) string { return membersDir + "/" + name + "/" + id }
 func desiredKey(name string) string    { return requestsDir + "/" + name + "/" + desiredLeaf }
 func progressKey(name string) string   { return requestsDir + "/" + name + "/" + progressLeaf }

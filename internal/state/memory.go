@@ -15,6 +15,7 @@ type memory struct {
 	records map[string]*Record
 	names   []string // of records, sorted
 	log     eventLog
+	ledger  ledgerPart
 
 	receipts     map[string]*statepb.Receipt // by request id
 	receiptQueue []*statepb.Receipts         // oldest first
@@ -33,6 +34,7 @@ type change struct {
 	meta     *statepb.Meta
 	records  map[string]*Record // nil for one that is deleted
 	log      eventLog
+	ledger   ledgerPart
 	receipts []*statepb.Receipts
 	migrated map[string][]byte // replaces memory's
 }
@@ -68,6 +70,7 @@ func (m *memory) apply(c *change, recentBytes int) {
 		m.names = slices.Sorted(maps.Keys(m.records))
 	}
 
+	m.ledger.apply(c.ledger, m.meta.BookedCommit)
 	m.log.extend(&c.log)
 	m.log.trim(m.meta.TrimmedSequence, recentBytes)
 

@@ -66,7 +66,7 @@ type decoder struct {
 
 func newDecoder(base *memory) *decoder {
 	return &decoder{
-		change: change{meta: base.meta, records: map[string]*Record{}, migrated: maps.Clone(base.migrated)},
+		change: change{meta: base.meta, records: map[string]*Record{}, ledger: ledgerPart{sheets: map[string][]byte{}}, migrated: maps.Clone(base.migrated)},
 		base:   base,
 		last:   base.meta.LastSequence,
 	}
@@ -95,6 +95,13 @@ func (d *decoder) add(op kv.Op) error {
 		return nil
 	case dir == eventsDir:
 		return d.addSegment(op)
+	case dir == ledgerDir:
+		d.ledger.sheets[rest] = bytes.Clone(op.Value)
+		return nil
+	case dir == postingsDir:
+		posted := new(statepb.Postings)
+		d.ledger.postings = append(d.ledger.postings, posted)
+		return decode(op.Key, op.Value, posted)
 	case dir == receiptsDir:
 		saved := new(statepb.Receipts)
 		d.receipts = append(d.receipts, saved)
@@ -229,6 +236,9 @@ func (d *decoder) finish() error {
 	}
 	if census := d.base.censusAfter(d.records); census != d.meta.Census {
 		return damaged("it has %d requests and members and should have %d", census, d.meta.Census)
+	}
+	if size := d.base.ledger.sizeAfter(d.ledger, d.meta.BookedCommit); size != d.meta.LedgerSize {
+		return damaged("its ledger has %d parts and should have %d", size, d.meta.LedgerSize)
 	}
 	return nil
 }

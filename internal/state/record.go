@@ -51,8 +51,12 @@ func (w *writes) put(key string, m proto.Message) int {
 	if err != nil && w.err == nil {
 		w.err = fmt.Errorf("cannot store %q: %w", key, err)
 	}
-	w.ops = append(w.ops, kv.Op{Key: key, Value: value})
+	w.putEncoded(key, value)
 	return len(value)
+}
+
+func (w *writes) putEncoded(key string, value []byte) {
+	w.ops = append(w.ops, kv.Op{Key: key, Value: value})
 }
 
 func (w *writes) delete(key string) { w.ops = append(w.ops, kv.Op{Key: key, Delete: true}) }

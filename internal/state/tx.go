@@ -1,16 +1,19 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -63,6 +66,8 @@ type Tx struct {
 type edits struct {
 	records  map[string]*Record // nil for one that is deleted
 	receipts map[string][]byte
+	postings []*statepb.Posting
+	booking  *booking
 }
 
 // layers yields the edits that lie over the durable state, newest first.
@@ -155,10 +160,12 @@ func (tx *Tx) stage() error {
 	s, records := tx.store, tx.records
 	tx.records = nil // so that Get gives the previous records
 	var w writes
-	for name, record := range records {
-		before := len(w.ops)
-		if w.record(name, tx.Get(name), record); len(w.ops) == before {
+	for name, next := range records {
+		before, previous := len(w.ops), tx.Get(name)
+		if w.record(name, previous, next); len(w.ops) == before {
 			delete(records, name)
+		} else {
+			tx.Post(record.Postings(previous, next, time.Now())...)
 		}
 	}
 	if w.err != nil {
@@ -168,7 +175,7 @@ func (tx *Tx) stage() error {
 	if err != nil {
 		return err
 	}
-	if len(w.ops)+len(entries)+len(tx.receipts) == 0 {
+	if len(w.ops)+len(entries)+len(tx.receipts)+len(tx.postings) == 0 && tx.booking == nil {
 		return nil
 	}
 
@@ -178,7 +185,7 @@ func (tx *Tx) stage() error {
 	for _, op := range w.ops {
 		b.ops[op.Key] = op
 	}
-	b.entries = append(b.entries, entries...)
+	b.entries, b.postings, b.booking = append(b.entries, entries...), append(b.postings, tx.postings...), cmp.Or(tx.booking, b.booking)
 	return nil
 }
 

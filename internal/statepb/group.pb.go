@@ -267,7 +267,11 @@ type Group struct {
 	// That of an adopted fleet, once a read has shown it.
 	DefaultType CapacityType `protobuf:"varint,42,opt,name=default_type,json=defaultType,proto3,enum=spotd.state.v1.CapacityType" json:"default_type,omitempty"`
 	// Set in a job's groups.
-	Launches      *Launches `protobuf:"bytes,46,opt,name=launches,proto3" json:"launches,omitempty"`
+	Launches *Launches `protobuf:"bytes,46,opt,name=launches,proto3" json:"launches,omitempty"`
+	// The ledger has all the time of its instances that are no longer members, up to this, in seconds since 1970.
+	CountedUntil int64 `protobuf:"varint,47,opt,name=counted_until,json=countedUntil,proto3" json:"counted_until,omitempty"`
+	// When spotd came back from a time without reads, until it has read what the fleet's history says of that time.
+	GapTime       *timestamppb.Timestamp `protobuf:"bytes,48,opt,name=gap_time,json=gapTime,proto3" json:"gap_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -536,6 +540,20 @@ func (x *Group) GetDefaultType() CapacityType {
 func (x *Group) GetLaunches() *Launches {
 	if x != nil {
 		return x.Launches
+	}
+	return nil
+}
+
+func (x *Group) GetCountedUntil() int64 {
+	if x != nil {
+		return x.CountedUntil
+	}
+	return 0
+}
+
+func (x *Group) GetGapTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.GapTime
 	}
 	return nil
 }
@@ -894,7 +912,7 @@ var File_group_proto protoreflect.FileDescriptor
 
 const file_group_proto_rawDesc = "" +
 	"\n" +
-	"\vgroup.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\fintent.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\xc0\r\n" +
+	"\vgroup.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\fintent.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x9c\x0e\n" +
 	"\x05Group\x12'\n" +
 	"\x06public\x18\x01 \x01(\v2\x0f.spotd.v1.GroupR\x06public\x12$\n" +
 	"\x05shape\x18\x02 \x01(\v2\x0e.spotd.v1.SpecR\x05shape\x12;\n" +
@@ -935,7 +953,9 @@ const file_group_proto_rawDesc = "" +
 	"\x11capacity_per_unit\x18( \x01(\x05R\x0fcapacityPerUnit\x12+\n" +
 	"\x11outgrown_revision\x18) \x01(\x03R\x10outgrownRevision\x12?\n" +
 	"\fdefault_type\x18* \x01(\x0e2\x1c.spotd.state.v1.CapacityTypeR\vdefaultType\x124\n" +
-	"\blaunches\x18. \x01(\v2\x18.spotd.state.v1.LaunchesR\blaunchesJ\x04\b\n" +
+	"\blaunches\x18. \x01(\v2\x18.spotd.state.v1.LaunchesR\blaunches\x12#\n" +
+	"\rcounted_until\x18/ \x01(\x03R\fcountedUntil\x125\n" +
+	"\bgap_time\x180 \x01(\v2\x1a.google.protobuf.TimestampR\agapTimeJ\x04\b\n" +
 	"\x10\vJ\x04\b\f\x10\rJ\x04\b\x0e\x10\x0fJ\x04\b\x10\x10\x11J\x04\b\x12\x10\x13J\x04\b\x18\x10\x19\"\xc1\x01\n" +
 	"\bLaunches\x12\x18\n" +
 	"\aawaited\x18\x01 \x01(\x05R\aawaited\x12\x1f\n" +
@@ -1046,18 +1066,19 @@ var file_group_proto_depIdxs = []int32{
 	17, // 21: spotd.state.v1.Group.adopted_templates:type_name -> spotd.state.v1.TemplateRef
 	0,  // 22: spotd.state.v1.Group.default_type:type_name -> spotd.state.v1.CapacityType
 	4,  // 23: spotd.state.v1.Group.launches:type_name -> spotd.state.v1.Launches
-	13, // 24: spotd.state.v1.Launches.confirmation:type_name -> spotd.state.v1.Confirmation
-	14, // 25: spotd.state.v1.Config.targets:type_name -> spotd.state.v1.Targets
-	16, // 26: spotd.state.v1.Config.overrides:type_name -> spotd.state.v1.Override
-	5,  // 27: spotd.state.v1.Change.config:type_name -> spotd.state.v1.Config
-	12, // 28: spotd.state.v1.Change.time:type_name -> google.protobuf.Timestamp
-	14, // 29: spotd.state.v1.Resend.highest:type_name -> spotd.state.v1.Targets
-	9,  // 30: spotd.state.v1.Tagging.extra:type_name -> spotd.state.v1.Tagging.ExtraEntry
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	12, // 24: spotd.state.v1.Group.gap_time:type_name -> google.protobuf.Timestamp
+	13, // 25: spotd.state.v1.Launches.confirmation:type_name -> spotd.state.v1.Confirmation
+	14, // 26: spotd.state.v1.Config.targets:type_name -> spotd.state.v1.Targets
+	16, // 27: spotd.state.v1.Config.overrides:type_name -> spotd.state.v1.Override
+	5,  // 28: spotd.state.v1.Change.config:type_name -> spotd.state.v1.Config
+	12, // 29: spotd.state.v1.Change.time:type_name -> google.protobuf.Timestamp
+	14, // 30: spotd.state.v1.Resend.highest:type_name -> spotd.state.v1.Targets
+	9,  // 31: spotd.state.v1.Tagging.extra:type_name -> spotd.state.v1.Tagging.ExtraEntry
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_group_proto_init() }

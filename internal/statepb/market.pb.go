@@ -261,8 +261,11 @@ type Placement struct {
 	OnDemandWaitTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=on_demand_wait_time,json=onDemandWaitTime,proto3" json:"on_demand_wait_time,omitempty"`
 	// Why on-demand capacity was last given up on, until it is tried again. Its time is when it was.
 	OnDemandFailure *Failure `protobuf:"bytes,6,opt,name=on_demand_failure,json=onDemandFailure,proto3" json:"on_demand_failure,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How many more spares, and how much more on-demand capacity, it would have but for max_hourly_cost.
+	WithheldSpares   float64 `protobuf:"fixed64,7,opt,name=withheld_spares,json=withheldSpares,proto3" json:"withheld_spares,omitempty"`
+	WithheldOnDemand float64 `protobuf:"fixed64,8,opt,name=withheld_on_demand,json=withheldOnDemand,proto3" json:"withheld_on_demand,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Placement) Reset() {
@@ -335,6 +338,20 @@ func (x *Placement) GetOnDemandFailure() *Failure {
 		return x.OnDemandFailure
 	}
 	return nil
+}
+
+func (x *Placement) GetWithheldSpares() float64 {
+	if x != nil {
+		return x.WithheldSpares
+	}
+	return 0
+}
+
+func (x *Placement) GetWithheldOnDemand() float64 {
+	if x != nil {
+		return x.WithheldOnDemand
+	}
+	return 0
 }
 
 type PoolShare struct {
@@ -489,7 +506,7 @@ const file_market_proto_rawDesc = "" +
 	"\x06notice\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06notice\"T\n" +
 	"\x06Search\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x18\n" +
-	"\awidened\x18\x02 \x01(\bR\awidened\"\xa0\x02\n" +
+	"\awidened\x18\x02 \x01(\bR\awidened\"\xf7\x02\n" +
 	"\tPlacement\x12/\n" +
 	"\x05pools\x18\x01 \x03(\v2\x19.spotd.state.v1.PoolShareR\x05pools\x12\x1a\n" +
 	"\banywhere\x18\x02 \x01(\x01R\banywhere\x12\x1e\n" +
@@ -498,7 +515,9 @@ const file_market_proto_rawDesc = "" +
 	"generation\x12\x16\n" +
 	"\x06target\x18\x04 \x01(\x05R\x06target\x12I\n" +
 	"\x13on_demand_wait_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x10onDemandWaitTime\x12C\n" +
-	"\x11on_demand_failure\x18\x06 \x01(\v2\x17.spotd.state.v1.FailureR\x0fonDemandFailure\"`\n" +
+	"\x11on_demand_failure\x18\x06 \x01(\v2\x17.spotd.state.v1.FailureR\x0fonDemandFailure\x12'\n" +
+	"\x0fwithheld_spares\x18\a \x01(\x01R\x0ewithheldSpares\x12,\n" +
+	"\x12withheld_on_demand\x18\b \x01(\x01R\x10withheldOnDemand\"`\n" +
 	"\tPoolShare\x12#\n" +
 	"\rinstance_type\x18\x01 \x01(\tR\finstanceType\x12\x12\n" +
 	"\x04zone\x18\x02 \x01(\tR\x04zone\x12\x1a\n" +

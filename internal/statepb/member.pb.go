@@ -548,7 +548,13 @@ type Member struct {
 	// Set once a job has counted how it ended.
 	Outcome Outcome `protobuf:"varint,52,opt,name=outcome,proto3,enum=spotd.state.v1.Outcome" json:"outcome,omitempty"`
 	// Set in a job from a restore until a read that cannot be older shows it alive. If it ended before, a replacement may have done its work.
-	Restored      bool `protobuf:"varint,53,opt,name=restored,proto3" json:"restored,omitempty"`
+	Restored bool `protobuf:"varint,53,opt,name=restored,proto3" json:"restored,omitempty"`
+	// The part of its latest run that the ledger counts, in seconds since 1970. Each is 0 until it is known.
+	RunStart int64 `protobuf:"varint,54,opt,name=run_start,json=runStart,proto3" json:"run_start,omitempty"`
+	RunEnd   int64 `protobuf:"varint,55,opt,name=run_end,json=runEnd,proto3" json:"run_end,omitempty"`
+	// Whether EC2 has not said when that run ended.
+	RunEndGuessed bool        `protobuf:"varint,56,opt,name=run_end_guessed,json=runEndGuessed,proto3" json:"run_end_guessed,omitempty"`
+	Platform      v1.Platform `protobuf:"varint,57,opt,name=platform,proto3,enum=spotd.v1.Platform" json:"platform,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -898,6 +904,34 @@ func (x *Member) GetRestored() bool {
 	return false
 }
 
+func (x *Member) GetRunStart() int64 {
+	if x != nil {
+		return x.RunStart
+	}
+	return 0
+}
+
+func (x *Member) GetRunEnd() int64 {
+	if x != nil {
+		return x.RunEnd
+	}
+	return 0
+}
+
+func (x *Member) GetRunEndGuessed() bool {
+	if x != nil {
+		return x.RunEndGuessed
+	}
+	return false
+}
+
+func (x *Member) GetPlatform() v1.Platform {
+	if x != nil {
+		return x.Platform
+	}
+	return v1.Platform(0)
+}
+
 // What clients have said of one instance since its start_time.
 type Commands struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -948,7 +982,7 @@ var File_member_proto protoreflect.FileDescriptor
 
 const file_member_proto_rawDesc = "" +
 	"\n" +
-	"\fmember.proto\x12\x0espotd.state.v1\x1a\x10attachment.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\vgroup.proto\x1a\x16spotd/v1/request.proto\"\xfd\x11\n" +
+	"\fmember.proto\x12\x0espotd.state.v1\x1a\x10attachment.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\vgroup.proto\x1a\x16spotd/v1/request.proto\x1a\x16spotd/v1/service.proto\"\x8b\x13\n" +
 	"\x06Member\x12.\n" +
 	"\binstance\x18\x01 \x01(\v2\x12.spotd.v1.InstanceR\binstance\x127\n" +
 	"\tjoin_time\x18\x1b \x01(\v2\x1a.google.protobuf.TimestampR\bjoinTime\x125\n" +
@@ -1004,7 +1038,11 @@ const file_member_proto_rawDesc = "" +
 	"\fvolumes_from\x182 \x01(\x05R\vvolumesFrom\x122\n" +
 	"\bamending\x183 \x03(\v2\x16.spotd.state.v1.VolumeR\bamending\x121\n" +
 	"\aoutcome\x184 \x01(\x0e2\x17.spotd.state.v1.OutcomeR\aoutcome\x12\x1a\n" +
-	"\brestored\x185 \x01(\bR\brestoredB\x14\n" +
+	"\brestored\x185 \x01(\bR\brestored\x12\x1b\n" +
+	"\trun_start\x186 \x01(\x03R\brunStart\x12\x17\n" +
+	"\arun_end\x187 \x01(\x03R\x06runEnd\x12&\n" +
+	"\x0frun_end_guessed\x188 \x01(\bR\rrunEndGuessed\x12.\n" +
+	"\bplatform\x189 \x01(\x0e2\x12.spotd.v1.PlatformR\bplatformB\x14\n" +
 	"\x12_source_dest_checkJ\x04\b\b\x10\tJ\x04\b\t\x10\n" +
 	"J\x04\b\v\x10\fJ\x04\b\x13\x10\x14J\x04\b\x15\x10\x16J\x04\b\x16\x10\x17J\x04\b\x17\x10\x18J\x04\b\x1a\x10\x1b\"E\n" +
 	"\bCommands\x129\n" +
@@ -1085,6 +1123,7 @@ var file_member_proto_goTypes = []any{
 	(*Confirmation)(nil),          // 12: spotd.state.v1.Confirmation
 	(*Tagging)(nil),               // 13: spotd.state.v1.Tagging
 	(*Volume)(nil),                // 14: spotd.state.v1.Volume
+	(v1.Platform)(0),              // 15: spotd.v1.Platform
 }
 var file_member_proto_depIdxs = []int32{
 	10, // 0: spotd.state.v1.Member.instance:type_name -> spotd.v1.Instance
@@ -1114,12 +1153,13 @@ var file_member_proto_depIdxs = []int32{
 	11, // 24: spotd.state.v1.Member.seen_stopped_time:type_name -> google.protobuf.Timestamp
 	14, // 25: spotd.state.v1.Member.amending:type_name -> spotd.state.v1.Volume
 	0,  // 26: spotd.state.v1.Member.outcome:type_name -> spotd.state.v1.Outcome
-	11, // 27: spotd.state.v1.Commands.ready_time:type_name -> google.protobuf.Timestamp
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	15, // 27: spotd.state.v1.Member.platform:type_name -> spotd.v1.Platform
+	11, // 28: spotd.state.v1.Commands.ready_time:type_name -> google.protobuf.Timestamp
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_member_proto_init() }

@@ -39,7 +39,14 @@ type Meta struct {
 	// The receipts of this commit and of earlier ones are gone.
 	ExpiredCommit uint64 `protobuf:"varint,7,opt,name=expired_commit,json=expiredCommit,proto3" json:"expired_commit,omitempty"`
 	// The number of requests and members, so that the loss of one shows.
-	Census        int64 `protobuf:"varint,8,opt,name=census,proto3" json:"census,omitempty"`
+	Census int64 `protobuf:"varint,8,opt,name=census,proto3" json:"census,omitempty"`
+	// When the ledger began, and how far its sheets reach, in seconds since 1970.
+	LedgerStart int64 `protobuf:"varint,9,opt,name=ledger_start,json=ledgerStart,proto3" json:"ledger_start,omitempty"`
+	BookedUntil int64 `protobuf:"varint,10,opt,name=booked_until,json=bookedUntil,proto3" json:"booked_until,omitempty"`
+	// The postings of this commit and of earlier ones are in the sheets, and gone.
+	BookedCommit uint64 `protobuf:"varint,11,opt,name=booked_commit,json=bookedCommit,proto3" json:"booked_commit,omitempty"`
+	// The number of the ledger's keys, so that the loss of one shows.
+	LedgerSize    int64 `protobuf:"varint,12,opt,name=ledger_size,json=ledgerSize,proto3" json:"ledger_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,6 +133,34 @@ func (x *Meta) GetExpiredCommit() uint64 {
 func (x *Meta) GetCensus() int64 {
 	if x != nil {
 		return x.Census
+	}
+	return 0
+}
+
+func (x *Meta) GetLedgerStart() int64 {
+	if x != nil {
+		return x.LedgerStart
+	}
+	return 0
+}
+
+func (x *Meta) GetBookedUntil() int64 {
+	if x != nil {
+		return x.BookedUntil
+	}
+	return 0
+}
+
+func (x *Meta) GetBookedCommit() uint64 {
+	if x != nil {
+		return x.BookedCommit
+	}
+	return 0
+}
+
+func (x *Meta) GetLedgerSize() int64 {
+	if x != nil {
+		return x.LedgerSize
 	}
 	return 0
 }
@@ -542,7 +577,7 @@ var File_meta_proto protoreflect.FileDescriptor
 const file_meta_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"meta.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xeb\x01\n" +
+	"meta.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf7\x02\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n" +
@@ -551,7 +586,13 @@ const file_meta_proto_rawDesc = "" +
 	"\x10trimmed_sequence\x18\x05 \x01(\x04R\x0ftrimmedSequence\x12#\n" +
 	"\rlast_sequence\x18\x06 \x01(\x04R\flastSequence\x12%\n" +
 	"\x0eexpired_commit\x18\a \x01(\x04R\rexpiredCommit\x12\x16\n" +
-	"\x06census\x18\b \x01(\x03R\x06census\"\x8e\x01\n" +
+	"\x06census\x18\b \x01(\x03R\x06census\x12!\n" +
+	"\fledger_start\x18\t \x01(\x03R\vledgerStart\x12!\n" +
+	"\fbooked_until\x18\n" +
+	" \x01(\x03R\vbookedUntil\x12#\n" +
+	"\rbooked_commit\x18\v \x01(\x04R\fbookedCommit\x12\x1f\n" +
+	"\vledger_size\x18\f \x01(\x03R\n" +
+	"ledgerSize\"\x8e\x01\n" +
 	"\aSegment\x12%\n" +
 	"\x0efirst_sequence\x18\x01 \x01(\x04R\rfirstSequence\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +

@@ -375,7 +375,9 @@ type Target struct {
 	// Why it is what it is, in words. Empty without scaling or a hold.
 	Reason string `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The target for which it was last chosen which instances sleep.
-	Awake         int32 `protobuf:"varint,8,opt,name=awake,proto3" json:"awake,omitempty"`
+	Awake int32 `protobuf:"varint,8,opt,name=awake,proto3" json:"awake,omitempty"`
+	// How much more is called for than max_hourly_cost allows.
+	Withheld      int32 `protobuf:"varint,9,opt,name=withheld,proto3" json:"withheld,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -462,6 +464,13 @@ func (x *Target) GetReason() string {
 func (x *Target) GetAwake() int32 {
 	if x != nil {
 		return x.Awake
+	}
+	return 0
+}
+
+func (x *Target) GetWithheld() int32 {
+	if x != nil {
+		return x.Withheld
 	}
 	return 0
 }
@@ -981,8 +990,10 @@ type Fallback struct {
 	// The on-demand capacity that is wanted.
 	Capacity int32 `protobuf:"varint,1,opt,name=capacity,proto3" json:"capacity,omitempty"`
 	// Since when Spot has been short.
-	ShortSince    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=short_since,json=shortSince,proto3" json:"short_since,omitempty"`
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	ShortSince *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=short_since,json=shortSince,proto3" json:"short_since,omitempty"`
+	StartTime  *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// How much more is called for than max_hourly_cost allows.
+	Withheld      int32 `protobuf:"varint,4,opt,name=withheld,proto3" json:"withheld,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1036,6 +1047,13 @@ func (x *Fallback) GetStartTime() *timestamppb.Timestamp {
 		return x.StartTime
 	}
 	return nil
+}
+
+func (x *Fallback) GetWithheld() int32 {
+	if x != nil {
+		return x.Withheld
+	}
+	return 0
 }
 
 // Stops a loop of instances that launch and die.
@@ -1550,7 +1568,7 @@ const file_progress_proto_rawDesc = "" +
 	"\astorage\x18& \x01(\v2\x17.spotd.state.v1.StorageR\astorage\x125\n" +
 	"\taddresses\x18' \x03(\v2\x17.spotd.state.v1.AddressR\taddresses\x12H\n" +
 	"\x13attachments_failure\x18( \x01(\v2\x17.spotd.state.v1.FailureR\x12attachmentsFailure\x125\n" +
-	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\xb5\x02\n" +
+	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\xd1\x02\n" +
 	"\x06Target\x12-\n" +
 	"\x05value\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\x05value\x12.\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x16.spotd.v1.TargetSourceR\x06source\x12.\n" +
@@ -1559,7 +1577,8 @@ const file_progress_proto_rawDesc = "" +
 	"\alowered\x18\x05 \x01(\bR\alowered\x12+\n" +
 	"\x11raised_generation\x18\x06 \x01(\x03R\x10raisedGeneration\x12\x16\n" +
 	"\x06reason\x18\a \x01(\tR\x06reason\x12\x14\n" +
-	"\x05awake\x18\b \x01(\x05R\x05awake\"\xd4\x02\n" +
+	"\x05awake\x18\b \x01(\x05R\x05awake\x12\x1a\n" +
+	"\bwithheld\x18\t \x01(\x05R\bwithheld\"\xd4\x02\n" +
 	"\aScaling\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\x05R\x06target\x12*\n" +
 	"\x05needs\x18\x02 \x03(\v2\x14.spotd.state.v1.NeedR\x05needs\x129\n" +
@@ -1610,13 +1629,14 @@ const file_progress_proto_rawDesc = "" +
 	"\arefusal\x18\x06 \x01(\v2\x17.spotd.state.v1.FailureR\arefusal\x1aP\n" +
 	"\rFailuresEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12)\n" +
-	"\x05value\x18\x02 \x01(\v2\x13.spotd.v1.ConditionR\x05value:\x028\x01J\x04\b\x05\x10\x06\"\x9e\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x13.spotd.v1.ConditionR\x05value:\x028\x01J\x04\b\x05\x10\x06\"\xba\x01\n" +
 	"\bFallback\x12\x1a\n" +
 	"\bcapacity\x18\x01 \x01(\x05R\bcapacity\x12;\n" +
 	"\vshort_since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"shortSince\x129\n" +
 	"\n" +
-	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\x84\x02\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1a\n" +
+	"\bwithheld\x18\x04 \x01(\x05R\bwithheld\"\x84\x02\n" +
 	"\aBreaker\x12\x14\n" +
 	"\x05score\x18\x01 \x01(\x05R\x05score\x12\x14\n" +
 	"\x05trips\x18\x02 \x01(\x05R\x05trips\x129\n" +

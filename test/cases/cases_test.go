@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -32,6 +33,7 @@ func TestStories(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"daemon":    command(1, (*story).controlDaemon),
 			"exits":     command(2, (*story).exits),
+			"until":     command(2, (*story).until),
 			"update":    command(3, (*story).update),
 			"etag":      command(0, (*story).noteEtag),
 			"ec2":       command(2, (*story).expect),
@@ -132,6 +134,16 @@ func (s *story) exits(args []string) {
 	if strconv.Itoa(code) != args[0] {
 		s.Fatalf("the exit code is %d, want %s", code, args[0])
 	}
+}
+
+func (s *story) until(args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	s.await(func() string {
+		if s.Check(s.Exec(args[1], args[2:]...)); !pattern.MatchString(s.ReadFile("stdout")) {
+			return "no line matches " + args[0]
+		}
+		return ""
+	})
 }
 
 func (s *story) update(args []string) {

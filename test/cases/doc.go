@@ -10,6 +10,7 @@
 //	daemon wait                wait until it has ended
 //	daemon log                 print all that it has logged
 //	exits CODE PROGRAM ARG...  exec, for a program that must end with this code
+//	until REGEXP PROGRAM...    exec, again and again, until the output matches
 //	update NAME MASK SPEC      UpdateSpotRequest with a field mask, by the Go client
 //	etag                       set $ETAG from the plan just printed as JSON
 //

@@ -237,6 +237,7 @@ func specProbes(kind string) map[string]probe {
 		}},
 
 		"max_runtime":              {base: job, value: "6h"},
+		"max_hourly_cost":          {value: "12.5"},
 		"availability":             {value: "99%"},
 		"on_drift":                 {value: "report"},
 		"rollout.surge":            {value: "3"},

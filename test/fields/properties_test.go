@@ -180,7 +180,8 @@ func TestApplyDoesWhatPlanSaid(t *testing.T) {
 				t.Errorf("the request did not settle: %v", statuses[i])
 			}
 			// Only a plan looks prices up.
-			plan.Impact.HourlySpotCostAfter = results[i].GetPlan().GetImpact().HourlySpotCostAfter
+			applied := results[i].GetPlan().GetImpact()
+			plan.Impact.HourlySpotCostAfter, plan.Impact.HourlyCostAfter = applied.HourlySpotCostAfter, applied.HourlyCostAfter
 			plan.Impact.LikelyHourlyCost, plan.Impact.WorstHourlyCost = nil, nil
 			if !proto.Equal(plan, results[i].GetPlan()) {
 				t.Errorf("apply reports another plan: %v", results[i].GetPlan())

@@ -19,16 +19,17 @@ import (
 const module = "github.com/spotd-project/spotd/"
 
 // layers are the trees in which every package needs a row in mayImport.
-var layers = []string{"record", "cloud", "reconcile", "engine", "admission", "inventory", "refusal", "doctor", "service", "market", "scaling", "sampler"}
+var layers = []string{"record", "cloud", "reconcile", "engine", "admission", "inventory", "refusal", "doctor", "service", "market", "scaling", "sampler", "cost", "ledger"}
 
 // vocabulary is what every row may import without saying so.
-var vocabulary = []string{"gen/spotd/v1", "statepb", "record", "lists", "market", "scaling"}
+var vocabulary = []string{"gen/spotd/v1", "statepb", "record", "lists", "market", "scaling", "cost"}
 
 // mayImport has the other packages of the project that each one may import.
 var mayImport = map[string][]string{
 	"record":  {"spec", "market"},
 	"market":  {},
 	"scaling": {},
+	"cost":    {},
 
 	"cloud":                   {},
 	"cloud/aws":               {"cloud", "spec", "cloud/aws/internal/conv"},
@@ -45,10 +46,11 @@ var mayImport = map[string][]string{
 
 	"engine":         {"reconcile", "state", "cloud", "sampler"},
 	"sampler":        {"cloud"},
+	"ledger":         {"state", "cloud"},
 	"admission":      {"reconcile", "state", "cloud", "spec", "inventory", "refusal", "sampler", "service/access"},
 	"inventory":      {"state", "cloud", "spec", "refusal"},
 	"refusal":        {"state", "cloud", "spec"},
-	"service":        {"admission", "doctor", "state", "spec", "inventory", "refusal", "service/access", "client", "version"},
+	"service":        {"admission", "doctor", "ledger", "state", "spec", "inventory", "refusal", "service/access", "client", "version"},
 	"service/access": {"spec", "refusal"},
 
 	"doctor":       {"admission", "state", "cloud", "spec", "refusal", "deploy", "doctor/needs", "doctor/quota", "iampolicy"},
@@ -57,7 +59,7 @@ var mayImport = map[string][]string{
 
 	// Only tests use these.
 	"cloud/cloudtest":     {"cloud", "spec", "ec2sim", "ec2sim/simtest", "expect"},
-	"service/servicetest": {"service", "service/access", "admission", "inventory", "engine", "state", "cloud/aws", "cloud/aws/inspect", "cloud/aws/probe", "doctor", "ec2sim", "sampler"},
+	"service/servicetest": {"service", "service/access", "admission", "inventory", "engine", "ledger", "state", "cloud/aws", "cloud/aws/inspect", "cloud/aws/probe", "doctor", "ec2sim", "sampler"},
 	"sampler/samplertest": {},
 }
 

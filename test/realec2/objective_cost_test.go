@@ -86,19 +86,21 @@ func TestAPlanSaysWhichPricesItLacks(t *testing.T) {
 	})
 }
 
-func TestDoctorWarnsOfThePriceListOnlyForAnObjective(t *testing.T) {
+func TestDoctorSaysWhichPricesCannotBeRead(t *testing.T) {
 	scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) {
-		const action = "pricing:GetProducts"
+		const onDemand, spot = "pricing:GetProducts", "ec2:DescribeSpotPriceHistory"
 		hedged := s.Request("capacity: 1", withObjective)
-		diagnose(s, hedged).want(action, doctorOK)
+		diagnose(s, hedged).want(onDemand, doctorOK)
 
-		s.Check(s.Sim.Deny(action))
-		diagnose(s).wantAtWorst(doctorUnknown)
-		diagnose(s, s.Request("capacity: 1")).wantAtWorst(doctorUnknown)
+		s.Check(s.Sim.Deny(onDemand))
+		s.Check(s.Sim.Deny(spot))
 		d := diagnose(s, hedged)
 		d.wantAtWorst(doctorWarning)
-		f := d.want(action, doctorWarning)
-		s.WantWords("the warning", f.Message, "availability", hedged.Name)
-		s.WantWords("the fix", strings.Join(f.Fix, ""), `"`+action+`"`)
+		f := d.want(onDemand, doctorWarning)
+		s.WantWords("the warning", f.Message, "savings", "availability")
+		s.WantWords("the fix", strings.Join(f.Fix, ""), `"`+onDemand+`"`)
+
+		capped := s.Request("capacity: 1", "max_hourly_cost: 5")
+		s.WantWords("the problem", diagnose(s, capped).want(spot, doctorProblem).Message, "max_hourly_cost", capped.Name)
 	})
 }

@@ -554,8 +554,13 @@ type Impact struct {
 	StoppedInstances int32 `protobuf:"varint,20,opt,name=stopped_instances,json=stoppedInstances,proto3" json:"stopped_instances,omitempty"`
 	// The number of stopped instances that are started.
 	StartedInstances int32 `protobuf:"varint,21,opt,name=started_instances,json=startedInstances,proto3" json:"started_instances,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The cost an hour now, in dollars, Spot and on-demand together; unset if a
+	// price is not known.
+	HourlyCostBefore *float64 `protobuf:"fixed64,22,opt,name=hourly_cost_before,json=hourlyCostBefore,proto3,oneof" json:"hourly_cost_before,omitempty"`
+	// An estimate of the same afterwards; unset if a price is not known.
+	HourlyCostAfter *HourlyEstimate `protobuf:"bytes,23,opt,name=hourly_cost_after,json=hourlyCostAfter,proto3" json:"hourly_cost_after,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Impact) Reset() {
@@ -735,6 +740,85 @@ func (x *Impact) GetStartedInstances() int32 {
 	return 0
 }
 
+func (x *Impact) GetHourlyCostBefore() float64 {
+	if x != nil && x.HourlyCostBefore != nil {
+		return *x.HourlyCostBefore
+	}
+	return 0
+}
+
+func (x *Impact) GetHourlyCostAfter() *HourlyEstimate {
+	if x != nil {
+		return x.HourlyCostAfter
+	}
+	return nil
+}
+
+// An estimate of a cost, in dollars an hour at today's prices.
+type HourlyEstimate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The likeliest figure. Unset if instance_requirements leave the types of new
+	// instances to EC2.
+	Likely *float64 `protobuf:"fixed64,1,opt,name=likely,proto3,oneof" json:"likely,omitempty"`
+	// If all new instances are in the cheapest pools.
+	Low float64 `protobuf:"fixed64,2,opt,name=low,proto3" json:"low,omitempty"`
+	// If they are in the dearest.
+	High          float64 `protobuf:"fixed64,3,opt,name=high,proto3" json:"high,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HourlyEstimate) Reset() {
+	*x = HourlyEstimate{}
+	mi := &file_spotd_v1_plan_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HourlyEstimate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HourlyEstimate) ProtoMessage() {}
+
+func (x *HourlyEstimate) ProtoReflect() protoreflect.Message {
+	mi := &file_spotd_v1_plan_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HourlyEstimate.ProtoReflect.Descriptor instead.
+func (*HourlyEstimate) Descriptor() ([]byte, []int) {
+	return file_spotd_v1_plan_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *HourlyEstimate) GetLikely() float64 {
+	if x != nil && x.Likely != nil {
+		return *x.Likely
+	}
+	return 0
+}
+
+func (x *HourlyEstimate) GetLow() float64 {
+	if x != nil {
+		return x.Low
+	}
+	return 0
+}
+
+func (x *HourlyEstimate) GetHigh() float64 {
+	if x != nil {
+		return x.High
+	}
+	return 0
+}
+
 var File_spotd_v1_plan_proto protoreflect.FileDescriptor
 
 const file_spotd_v1_plan_proto_rawDesc = "" +
@@ -771,7 +855,7 @@ const file_spotd_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"_old_valueB\f\n" +
 	"\n" +
-	"_new_value\"\xf2\a\n" +
+	"_new_value\"\x82\t\n" +
 	"\x06Impact\x12\x1f\n" +
 	"\vkept_groups\x18\x01 \x03(\tR\n" +
 	"keptGroups\x12%\n" +
@@ -795,10 +879,18 @@ const file_spotd_v1_plan_proto_rawDesc = "" +
 	"\x13protected_instances\x18\x12 \x01(\x05R\x12protectedInstances\x12+\n" +
 	"\x11discarded_volumes\x18\x13 \x03(\tR\x10discardedVolumes\x12+\n" +
 	"\x11stopped_instances\x18\x14 \x01(\x05R\x10stoppedInstances\x12+\n" +
-	"\x11started_instances\x18\x15 \x01(\x05R\x10startedInstancesB\x19\n" +
+	"\x11started_instances\x18\x15 \x01(\x05R\x10startedInstances\x121\n" +
+	"\x12hourly_cost_before\x18\x16 \x01(\x01H\x03R\x10hourlyCostBefore\x88\x01\x01\x12D\n" +
+	"\x11hourly_cost_after\x18\x17 \x01(\v2\x18.spotd.v1.HourlyEstimateR\x0fhourlyCostAfterB\x19\n" +
 	"\x17_hourly_spot_cost_afterB\x15\n" +
 	"\x13_likely_hourly_costB\x14\n" +
-	"\x12_worst_hourly_cost*|\n" +
+	"\x12_worst_hourly_costB\x15\n" +
+	"\x13_hourly_cost_before\"^\n" +
+	"\x0eHourlyEstimate\x12\x1b\n" +
+	"\x06likely\x18\x01 \x01(\x01H\x00R\x06likely\x88\x01\x01\x12\x10\n" +
+	"\x03low\x18\x02 \x01(\x01R\x03low\x12\x12\n" +
+	"\x04high\x18\x03 \x01(\x01R\x04highB\t\n" +
+	"\a_likely*|\n" +
 	"\x06Action\x12\x16\n" +
 	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vACTION_NONE\x10\x01\x12\x11\n" +
@@ -826,35 +918,37 @@ func file_spotd_v1_plan_proto_rawDescGZIP() []byte {
 }
 
 var file_spotd_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_spotd_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_spotd_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_spotd_v1_plan_proto_goTypes = []any{
-	(Action)(0),           // 0: spotd.v1.Action
-	(Effect)(0),           // 1: spotd.v1.Effect
-	(*Plan)(nil),          // 2: spotd.v1.Plan
-	(*PlannedTarget)(nil), // 3: spotd.v1.PlannedTarget
-	(*MetricReading)(nil), // 4: spotd.v1.MetricReading
-	(*Change)(nil),        // 5: spotd.v1.Change
-	(*Impact)(nil),        // 6: spotd.v1.Impact
-	(Kind)(0),             // 7: spotd.v1.Kind
-	(*Condition)(nil),     // 8: spotd.v1.Condition
-	(TargetSource)(0),     // 9: spotd.v1.TargetSource
+	(Action)(0),            // 0: spotd.v1.Action
+	(Effect)(0),            // 1: spotd.v1.Effect
+	(*Plan)(nil),           // 2: spotd.v1.Plan
+	(*PlannedTarget)(nil),  // 3: spotd.v1.PlannedTarget
+	(*MetricReading)(nil),  // 4: spotd.v1.MetricReading
+	(*Change)(nil),         // 5: spotd.v1.Change
+	(*Impact)(nil),         // 6: spotd.v1.Impact
+	(*HourlyEstimate)(nil), // 7: spotd.v1.HourlyEstimate
+	(Kind)(0),              // 8: spotd.v1.Kind
+	(*Condition)(nil),      // 9: spotd.v1.Condition
+	(TargetSource)(0),      // 10: spotd.v1.TargetSource
 }
 var file_spotd_v1_plan_proto_depIdxs = []int32{
 	0,  // 0: spotd.v1.Plan.action:type_name -> spotd.v1.Action
-	7,  // 1: spotd.v1.Plan.kind:type_name -> spotd.v1.Kind
+	8,  // 1: spotd.v1.Plan.kind:type_name -> spotd.v1.Kind
 	5,  // 2: spotd.v1.Plan.changes:type_name -> spotd.v1.Change
 	6,  // 3: spotd.v1.Plan.impact:type_name -> spotd.v1.Impact
-	8,  // 4: spotd.v1.Plan.drift:type_name -> spotd.v1.Condition
-	8,  // 5: spotd.v1.Plan.warnings:type_name -> spotd.v1.Condition
+	9,  // 4: spotd.v1.Plan.drift:type_name -> spotd.v1.Condition
+	9,  // 5: spotd.v1.Plan.warnings:type_name -> spotd.v1.Condition
 	3,  // 6: spotd.v1.Plan.target:type_name -> spotd.v1.PlannedTarget
-	9,  // 7: spotd.v1.PlannedTarget.source:type_name -> spotd.v1.TargetSource
+	10, // 7: spotd.v1.PlannedTarget.source:type_name -> spotd.v1.TargetSource
 	4,  // 8: spotd.v1.PlannedTarget.readings:type_name -> spotd.v1.MetricReading
 	1,  // 9: spotd.v1.Change.effect:type_name -> spotd.v1.Effect
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	7,  // 10: spotd.v1.Impact.hourly_cost_after:type_name -> spotd.v1.HourlyEstimate
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_spotd_v1_plan_proto_init() }
@@ -867,13 +961,14 @@ func file_spotd_v1_plan_proto_init() {
 	file_spotd_v1_plan_proto_msgTypes[2].OneofWrappers = []any{}
 	file_spotd_v1_plan_proto_msgTypes[3].OneofWrappers = []any{}
 	file_spotd_v1_plan_proto_msgTypes[4].OneofWrappers = []any{}
+	file_spotd_v1_plan_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_spotd_v1_plan_proto_rawDesc), len(file_spotd_v1_plan_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -237,6 +237,8 @@ const (
 	Reason_REASON_BLANK_REPLACEMENT Reason = 35
 	// Stopped instances are outdated, and are replaced once they have been started.
 	Reason_REASON_OUTDATED_WHILE_STOPPED Reason = 36
+	// max_hourly_cost holds capacity back, or the request costs more than it.
+	Reason_REASON_COST_CAP Reason = 37
 )
 
 // Enum value maps for Reason.
@@ -279,6 +281,7 @@ var (
 		34: "REASON_ADDRESS",
 		35: "REASON_BLANK_REPLACEMENT",
 		36: "REASON_OUTDATED_WHILE_STOPPED",
+		37: "REASON_COST_CAP",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":            0,
@@ -318,6 +321,7 @@ var (
 		"REASON_ADDRESS":                34,
 		"REASON_BLANK_REPLACEMENT":      35,
 		"REASON_OUTDATED_WHILE_STOPPED": 36,
+		"REASON_COST_CAP":               37,
 	}
 )
 
@@ -906,8 +910,14 @@ type Status struct {
 	Volumes []*PersistentVolume `protobuf:"bytes,23,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// The capacity of the instances that are stopping or stopped.
 	StoppedCapacity float64 `protobuf:"fixed64,24,opt,name=stopped_capacity,json=stoppedCapacity,proto3" json:"stopped_capacity,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What the pending and running instances cost an hour, Spot and on-demand
+	// together. Spot prices are current ones for a request with availability or
+	// max_hourly_cost, and otherwise those seen at launch.
+	HourlyCost *Charge `protobuf:"bytes,25,opt,name=hourly_cost,json=hourlyCost,proto3" json:"hourly_cost,omitempty"`
+	// The part of hourly_cost that is on-demand.
+	HourlyOnDemandCost *Charge `protobuf:"bytes,26,opt,name=hourly_on_demand_cost,json=hourlyOnDemandCost,proto3" json:"hourly_on_demand_cost,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
@@ -1106,6 +1116,20 @@ func (x *Status) GetStoppedCapacity() float64 {
 		return x.StoppedCapacity
 	}
 	return 0
+}
+
+func (x *Status) GetHourlyCost() *Charge {
+	if x != nil {
+		return x.HourlyCost
+	}
+	return nil
+}
+
+func (x *Status) GetHourlyOnDemandCost() *Charge {
+	if x != nil {
+		return x.HourlyOnDemandCost
+	}
+	return nil
 }
 
 // Counts the instances of a job by how they ended. The work that is left is the
@@ -1793,9 +1817,12 @@ type Instance struct {
 	// When spotd first saw that it had ended.
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,28,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	// Why it ended, in words; empty until it has.
-	EndReason     string `protobuf:"bytes,29,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EndReason string `protobuf:"bytes,29,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
+	// What it costs an hour, in dollars, if it is on-demand; 0 if it is not, or
+	// if the price is not known.
+	HourlyOnDemandPrice float64 `protobuf:"fixed64,30,opt,name=hourly_on_demand_price,json=hourlyOnDemandPrice,proto3" json:"hourly_on_demand_price,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Instance) Reset() {
@@ -2031,11 +2058,18 @@ func (x *Instance) GetEndReason() string {
 	return ""
 }
 
+func (x *Instance) GetHourlyOnDemandPrice() float64 {
+	if x != nil {
+		return x.HourlyOnDemandPrice
+	}
+	return 0
+}
+
 var File_spotd_v1_request_proto protoreflect.FileDescriptor
 
 const file_spotd_v1_request_proto_rawDesc = "" +
 	"\n" +
-	"\x16spotd/v1/request.proto\x12\bspotd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13spotd/v1/spec.proto\"\x90\x04\n" +
+	"\x16spotd/v1/request.proto\x12\bspotd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13spotd/v1/cost.proto\x1a\x13spotd/v1/spec.proto\"\x90\x04\n" +
 	"\vSpotRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x129\n" +
 	"\x06labels\x18\x02 \x03(\v2!.spotd.v1.SpotRequest.LabelsEntryR\x06labels\x12\x14\n" +
@@ -2057,8 +2091,7 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\x06status\x18\f \x01(\v2\x10.spotd.v1.StatusR\x06status\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\n" +
-	"\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\v\n" +
 	"\x06Status\x12,\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x16.spotd.v1.Status.PhaseR\x05phase\x12/\n" +
 	"\x13observed_generation\x18\x02 \x01(\x03R\x12observedGeneration\x12'\n" +
@@ -2087,7 +2120,10 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\rtarget_reason\x18\x15 \x01(\tR\ftargetReason\x12%\n" +
 	"\x03job\x18\x16 \x01(\v2\x13.spotd.v1.JobStatusR\x03job\x124\n" +
 	"\avolumes\x18\x17 \x03(\v2\x1a.spotd.v1.PersistentVolumeR\avolumes\x12)\n" +
-	"\x10stopped_capacity\x18\x18 \x01(\x01R\x0fstoppedCapacity\x1a8\n" +
+	"\x10stopped_capacity\x18\x18 \x01(\x01R\x0fstoppedCapacity\x121\n" +
+	"\vhourly_cost\x18\x19 \x01(\v2\x10.spotd.v1.ChargeR\n" +
+	"hourlyCost\x12C\n" +
+	"\x15hourly_on_demand_cost\x18\x1a \x01(\v2\x10.spotd.v1.ChargeR\x12hourlyOnDemandCost\x1a8\n" +
 	"\n" +
 	"ZonesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2148,7 +2184,7 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\x03fix\x18\x05 \x01(\tR\x03fix\x12#\n" +
 	"\rwaiting_helps\x18\x06 \x01(\bR\fwaitingHelps\x12\x1a\n" +
 	"\bblocking\x18\a \x01(\bR\bblocking\x120\n" +
-	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xb3\b\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xe8\b\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\tR\arequest\x12\x14\n" +
@@ -2183,7 +2219,8 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\avolumes\x18\x1b \x03(\tR\avolumes\x125\n" +
 	"\bend_time\x18\x1c \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1d\n" +
 	"\n" +
-	"end_reason\x18\x1d \x01(\tR\tendReason*\xc6\x01\n" +
+	"end_reason\x18\x1d \x01(\tR\tendReason\x123\n" +
+	"\x16hourly_on_demand_price\x18\x1e \x01(\x01R\x13hourlyOnDemandPrice*\xc6\x01\n" +
 	"\fTargetSource\x12\x1d\n" +
 	"\x19TARGET_SOURCE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15TARGET_SOURCE_OUTSIDE\x10\x01\x12\x1a\n" +
@@ -2199,7 +2236,7 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\x10HEDGE_CAUSE_RISK\x10\x02\x12\x18\n" +
 	"\x14HEDGE_CAUSE_SHORTAGE\x10\x03\x12\x18\n" +
 	"\x14HEDGE_CAUSE_DECLARED\x10\x04\x12\x16\n" +
-	"\x12HEDGE_CAUSE_RETURN\x10\x05*\xdd\x06\n" +
+	"\x12HEDGE_CAUSE_RETURN\x10\x05*\xf2\x06\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12REASON_NO_CAPACITY\x10\x01\x12\x18\n" +
@@ -2238,7 +2275,8 @@ const file_spotd_v1_request_proto_rawDesc = "" +
 	"\rREASON_VOLUME\x10!\x12\x12\n" +
 	"\x0eREASON_ADDRESS\x10\"\x12\x1c\n" +
 	"\x18REASON_BLANK_REPLACEMENT\x10#\x12!\n" +
-	"\x1dREASON_OUTDATED_WHILE_STOPPED\x10$*\xcf\x03\n" +
+	"\x1dREASON_OUTDATED_WHILE_STOPPED\x10$\x12\x13\n" +
+	"\x0fREASON_COST_CAP\x10%*\xcf\x03\n" +
 	"\fRetireReason\x12\x1d\n" +
 	"\x19RETIRE_REASON_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16RETIRE_REASON_SCALE_IN\x10\x01\x12\x1a\n" +
@@ -2313,7 +2351,8 @@ var file_spotd_v1_request_proto_goTypes = []any{
 	nil,                           // 20: spotd.v1.Status.ZonesEntry
 	(*Spec)(nil),                  // 21: spotd.v1.Spec
 	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(Kind)(0),                     // 23: spotd.v1.Kind
+	(*Charge)(nil),                // 23: spotd.v1.Charge
+	(Kind)(0),                     // 24: spotd.v1.Kind
 }
 var file_spotd_v1_request_proto_depIdxs = []int32{
 	19, // 0: spotd.v1.SpotRequest.labels:type_name -> spotd.v1.SpotRequest.LabelsEntry
@@ -2335,24 +2374,26 @@ var file_spotd_v1_request_proto_depIdxs = []int32{
 	0,  // 16: spotd.v1.Status.target_source:type_name -> spotd.v1.TargetSource
 	10, // 17: spotd.v1.Status.job:type_name -> spotd.v1.JobStatus
 	11, // 18: spotd.v1.Status.volumes:type_name -> spotd.v1.PersistentVolume
-	22, // 19: spotd.v1.Uptime.since:type_name -> google.protobuf.Timestamp
-	1,  // 20: spotd.v1.Hedge.cause:type_name -> spotd.v1.HedgeCause
-	23, // 21: spotd.v1.Group.kind:type_name -> spotd.v1.Kind
-	2,  // 22: spotd.v1.Condition.reason:type_name -> spotd.v1.Reason
-	22, // 23: spotd.v1.Condition.since:type_name -> google.protobuf.Timestamp
-	22, // 24: spotd.v1.Instance.launch_time:type_name -> google.protobuf.Timestamp
-	5,  // 25: spotd.v1.Instance.awaiting:type_name -> spotd.v1.Hook
-	6,  // 26: spotd.v1.Instance.drain_cause:type_name -> spotd.v1.DrainCause
-	22, // 27: spotd.v1.Instance.drain_deadline:type_name -> google.protobuf.Timestamp
-	3,  // 28: spotd.v1.Instance.retire_reason:type_name -> spotd.v1.RetireReason
-	4,  // 29: spotd.v1.Instance.drain_result:type_name -> spotd.v1.DrainResult
-	22, // 30: spotd.v1.Instance.protection_end_time:type_name -> google.protobuf.Timestamp
-	22, // 31: spotd.v1.Instance.end_time:type_name -> google.protobuf.Timestamp
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	23, // 19: spotd.v1.Status.hourly_cost:type_name -> spotd.v1.Charge
+	23, // 20: spotd.v1.Status.hourly_on_demand_cost:type_name -> spotd.v1.Charge
+	22, // 21: spotd.v1.Uptime.since:type_name -> google.protobuf.Timestamp
+	1,  // 22: spotd.v1.Hedge.cause:type_name -> spotd.v1.HedgeCause
+	24, // 23: spotd.v1.Group.kind:type_name -> spotd.v1.Kind
+	2,  // 24: spotd.v1.Condition.reason:type_name -> spotd.v1.Reason
+	22, // 25: spotd.v1.Condition.since:type_name -> google.protobuf.Timestamp
+	22, // 26: spotd.v1.Instance.launch_time:type_name -> google.protobuf.Timestamp
+	5,  // 27: spotd.v1.Instance.awaiting:type_name -> spotd.v1.Hook
+	6,  // 28: spotd.v1.Instance.drain_cause:type_name -> spotd.v1.DrainCause
+	22, // 29: spotd.v1.Instance.drain_deadline:type_name -> google.protobuf.Timestamp
+	3,  // 30: spotd.v1.Instance.retire_reason:type_name -> spotd.v1.RetireReason
+	4,  // 31: spotd.v1.Instance.drain_result:type_name -> spotd.v1.DrainResult
+	22, // 32: spotd.v1.Instance.protection_end_time:type_name -> google.protobuf.Timestamp
+	22, // 33: spotd.v1.Instance.end_time:type_name -> google.protobuf.Timestamp
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_spotd_v1_request_proto_init() }
@@ -2360,6 +2401,7 @@ func file_spotd_v1_request_proto_init() {
 	if File_spotd_v1_request_proto != nil {
 		return
 	}
+	file_spotd_v1_cost_proto_init()
 	file_spotd_v1_spec_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -3389,7 +3389,7 @@ var File_spotd_v1_service_proto protoreflect.FileDescriptor
 
 const file_spotd_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x16spotd/v1/service.proto\x12\bspotd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15spotd/v1/doctor.proto\x1a\x14spotd/v1/event.proto\x1a\x13spotd/v1/plan.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x90\x01\n" +
+	"\x16spotd/v1/service.proto\x12\bspotd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13spotd/v1/cost.proto\x1a\x15spotd/v1/doctor.proto\x1a\x14spotd/v1/event.proto\x1a\x13spotd/v1/plan.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x90\x01\n" +
 	"\x18CreateSpotRequestRequest\x128\n" +
 	"\fspot_request\x18\x01 \x01(\v2\x15.spotd.v1.SpotRequestR\vspotRequest\x12\x1b\n" +
 	"\ttake_over\x18\x02 \x01(\bR\btakeOver\x12\x1d\n" +
@@ -3636,7 +3636,7 @@ const file_spotd_v1_service_proto_rawDesc = "" +
 	"\x0ePLATFORM_LINUX\x10\x01\x12\x14\n" +
 	"\x10PLATFORM_WINDOWS\x10\x02\x12\x11\n" +
 	"\rPLATFORM_RHEL\x10\x03\x12\x11\n" +
-	"\rPLATFORM_SUSE\x10\x042\xc4\x0f\n" +
+	"\rPLATFORM_SUSE\x10\x042\x84\x10\n" +
 	"\x12SpotRequestService\x12N\n" +
 	"\x11CreateSpotRequest\x12\".spotd.v1.CreateSpotRequestRequest\x1a\x15.spotd.v1.SpotRequest\x12H\n" +
 	"\x0eGetSpotRequest\x12\x1f.spotd.v1.GetSpotRequestRequest\x1a\x15.spotd.v1.SpotRequest\x12Y\n" +
@@ -3665,7 +3665,8 @@ const file_spotd_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"ListStrays\x12\x1b.spotd.v1.ListStraysRequest\x1a\x1c.spotd.v1.ListStraysResponse\x12G\n" +
 	"\n" +
-	"ListPrices\x12\x1b.spotd.v1.ListPricesRequest\x1a\x1c.spotd.v1.ListPricesResponse\x12=\n" +
+	"ListPrices\x12\x1b.spotd.v1.ListPricesRequest\x1a\x1c.spotd.v1.ListPricesResponse\x12>\n" +
+	"\aGetCost\x12\x18.spotd.v1.GetCostRequest\x1a\x19.spotd.v1.GetCostResponse\x12=\n" +
 	"\x06Backup\x12\x17.spotd.v1.BackupRequest\x1a\x18.spotd.v1.BackupResponse0\x01\x12A\n" +
 	"\bDiagnose\x12\x19.spotd.v1.DiagnoseRequest\x1a\x1a.spotd.v1.DiagnoseResponse\x12E\n" +
 	"\rGetServerInfo\x12\x1e.spotd.v1.GetServerInfoRequest\x1a\x14.spotd.v1.ServerInfoB5Z3github.com/spotd-project/spotd/gen/spotd/v1;spotdv1b\x06proto3"
@@ -3748,6 +3749,8 @@ var file_spotd_v1_service_proto_goTypes = []any{
 	(Hook)(0),                          // 60: spotd.v1.Hook
 	(*Event)(nil),                      // 61: spotd.v1.Event
 	(*Spec)(nil),                       // 62: spotd.v1.Spec
+	(*GetCostRequest)(nil),             // 63: spotd.v1.GetCostRequest
+	(*GetCostResponse)(nil),            // 64: spotd.v1.GetCostResponse
 }
 var file_spotd_v1_service_proto_depIdxs = []int32{
 	52, // 0: spotd.v1.CreateSpotRequestRequest.spot_request:type_name -> spotd.v1.SpotRequest
@@ -3809,38 +3812,40 @@ var file_spotd_v1_service_proto_depIdxs = []int32{
 	38, // 56: spotd.v1.SpotRequestService.Inspect:input_type -> spotd.v1.InspectRequest
 	40, // 57: spotd.v1.SpotRequestService.ListStrays:input_type -> spotd.v1.ListStraysRequest
 	43, // 58: spotd.v1.SpotRequestService.ListPrices:input_type -> spotd.v1.ListPricesRequest
-	47, // 59: spotd.v1.SpotRequestService.Backup:input_type -> spotd.v1.BackupRequest
-	12, // 60: spotd.v1.SpotRequestService.Diagnose:input_type -> spotd.v1.DiagnoseRequest
-	49, // 61: spotd.v1.SpotRequestService.GetServerInfo:input_type -> spotd.v1.GetServerInfoRequest
-	52, // 62: spotd.v1.SpotRequestService.CreateSpotRequest:output_type -> spotd.v1.SpotRequest
-	52, // 63: spotd.v1.SpotRequestService.GetSpotRequest:output_type -> spotd.v1.SpotRequest
-	5,  // 64: spotd.v1.SpotRequestService.ListSpotRequests:output_type -> spotd.v1.ListSpotRequestsResponse
-	52, // 65: spotd.v1.SpotRequestService.UpdateSpotRequest:output_type -> spotd.v1.SpotRequest
-	52, // 66: spotd.v1.SpotRequestService.HoldTarget:output_type -> spotd.v1.SpotRequest
-	52, // 67: spotd.v1.SpotRequestService.DeleteSpotRequest:output_type -> spotd.v1.SpotRequest
-	52, // 68: spotd.v1.SpotRequestService.ReleaseSpotRequest:output_type -> spotd.v1.SpotRequest
-	11, // 69: spotd.v1.SpotRequestService.Plan:output_type -> spotd.v1.PlanResponse
-	15, // 70: spotd.v1.SpotRequestService.Apply:output_type -> spotd.v1.ApplyResponse
-	18, // 71: spotd.v1.SpotRequestService.Pause:output_type -> spotd.v1.PauseResponse
-	20, // 72: spotd.v1.SpotRequestService.Resume:output_type -> spotd.v1.ResumeResponse
-	22, // 73: spotd.v1.SpotRequestService.ListRevisions:output_type -> spotd.v1.ListRevisionsResponse
-	52, // 74: spotd.v1.SpotRequestService.UndoRollout:output_type -> spotd.v1.SpotRequest
-	52, // 75: spotd.v1.SpotRequestService.RetryRollout:output_type -> spotd.v1.SpotRequest
-	27, // 76: spotd.v1.SpotRequestService.ListInstances:output_type -> spotd.v1.ListInstancesResponse
-	59, // 77: spotd.v1.SpotRequestService.ConfirmInstance:output_type -> spotd.v1.Instance
-	30, // 78: spotd.v1.SpotRequestService.ProtectInstances:output_type -> spotd.v1.ProtectInstancesResponse
-	32, // 79: spotd.v1.SpotRequestService.UnprotectInstances:output_type -> spotd.v1.UnprotectInstancesResponse
-	52, // 80: spotd.v1.SpotRequestService.RetireInstances:output_type -> spotd.v1.SpotRequest
-	35, // 81: spotd.v1.SpotRequestService.ListEvents:output_type -> spotd.v1.ListEventsResponse
-	37, // 82: spotd.v1.SpotRequestService.Watch:output_type -> spotd.v1.WatchResponse
-	39, // 83: spotd.v1.SpotRequestService.Inspect:output_type -> spotd.v1.InspectResponse
-	41, // 84: spotd.v1.SpotRequestService.ListStrays:output_type -> spotd.v1.ListStraysResponse
-	44, // 85: spotd.v1.SpotRequestService.ListPrices:output_type -> spotd.v1.ListPricesResponse
-	48, // 86: spotd.v1.SpotRequestService.Backup:output_type -> spotd.v1.BackupResponse
-	13, // 87: spotd.v1.SpotRequestService.Diagnose:output_type -> spotd.v1.DiagnoseResponse
-	50, // 88: spotd.v1.SpotRequestService.GetServerInfo:output_type -> spotd.v1.ServerInfo
-	62, // [62:89] is the sub-list for method output_type
-	35, // [35:62] is the sub-list for method input_type
+	63, // 59: spotd.v1.SpotRequestService.GetCost:input_type -> spotd.v1.GetCostRequest
+	47, // 60: spotd.v1.SpotRequestService.Backup:input_type -> spotd.v1.BackupRequest
+	12, // 61: spotd.v1.SpotRequestService.Diagnose:input_type -> spotd.v1.DiagnoseRequest
+	49, // 62: spotd.v1.SpotRequestService.GetServerInfo:input_type -> spotd.v1.GetServerInfoRequest
+	52, // 63: spotd.v1.SpotRequestService.CreateSpotRequest:output_type -> spotd.v1.SpotRequest
+	52, // 64: spotd.v1.SpotRequestService.GetSpotRequest:output_type -> spotd.v1.SpotRequest
+	5,  // 65: spotd.v1.SpotRequestService.ListSpotRequests:output_type -> spotd.v1.ListSpotRequestsResponse
+	52, // 66: spotd.v1.SpotRequestService.UpdateSpotRequest:output_type -> spotd.v1.SpotRequest
+	52, // 67: spotd.v1.SpotRequestService.HoldTarget:output_type -> spotd.v1.SpotRequest
+	52, // 68: spotd.v1.SpotRequestService.DeleteSpotRequest:output_type -> spotd.v1.SpotRequest
+	52, // 69: spotd.v1.SpotRequestService.ReleaseSpotRequest:output_type -> spotd.v1.SpotRequest
+	11, // 70: spotd.v1.SpotRequestService.Plan:output_type -> spotd.v1.PlanResponse
+	15, // 71: spotd.v1.SpotRequestService.Apply:output_type -> spotd.v1.ApplyResponse
+	18, // 72: spotd.v1.SpotRequestService.Pause:output_type -> spotd.v1.PauseResponse
+	20, // 73: spotd.v1.SpotRequestService.Resume:output_type -> spotd.v1.ResumeResponse
+	22, // 74: spotd.v1.SpotRequestService.ListRevisions:output_type -> spotd.v1.ListRevisionsResponse
+	52, // 75: spotd.v1.SpotRequestService.UndoRollout:output_type -> spotd.v1.SpotRequest
+	52, // 76: spotd.v1.SpotRequestService.RetryRollout:output_type -> spotd.v1.SpotRequest
+	27, // 77: spotd.v1.SpotRequestService.ListInstances:output_type -> spotd.v1.ListInstancesResponse
+	59, // 78: spotd.v1.SpotRequestService.ConfirmInstance:output_type -> spotd.v1.Instance
+	30, // 79: spotd.v1.SpotRequestService.ProtectInstances:output_type -> spotd.v1.ProtectInstancesResponse
+	32, // 80: spotd.v1.SpotRequestService.UnprotectInstances:output_type -> spotd.v1.UnprotectInstancesResponse
+	52, // 81: spotd.v1.SpotRequestService.RetireInstances:output_type -> spotd.v1.SpotRequest
+	35, // 82: spotd.v1.SpotRequestService.ListEvents:output_type -> spotd.v1.ListEventsResponse
+	37, // 83: spotd.v1.SpotRequestService.Watch:output_type -> spotd.v1.WatchResponse
+	39, // 84: spotd.v1.SpotRequestService.Inspect:output_type -> spotd.v1.InspectResponse
+	41, // 85: spotd.v1.SpotRequestService.ListStrays:output_type -> spotd.v1.ListStraysResponse
+	44, // 86: spotd.v1.SpotRequestService.ListPrices:output_type -> spotd.v1.ListPricesResponse
+	64, // 87: spotd.v1.SpotRequestService.GetCost:output_type -> spotd.v1.GetCostResponse
+	48, // 88: spotd.v1.SpotRequestService.Backup:output_type -> spotd.v1.BackupResponse
+	13, // 89: spotd.v1.SpotRequestService.Diagnose:output_type -> spotd.v1.DiagnoseResponse
+	50, // 90: spotd.v1.SpotRequestService.GetServerInfo:output_type -> spotd.v1.ServerInfo
+	63, // [63:91] is the sub-list for method output_type
+	35, // [35:63] is the sub-list for method input_type
 	35, // [35:35] is the sub-list for extension type_name
 	35, // [35:35] is the sub-list for extension extendee
 	0,  // [0:35] is the sub-list for field type_name
@@ -3851,6 +3856,7 @@ func file_spotd_v1_service_proto_init() {
 	if File_spotd_v1_service_proto != nil {
 		return
 	}
+	file_spotd_v1_cost_proto_init()
 	file_spotd_v1_doctor_proto_init()
 	file_spotd_v1_event_proto_init()
 	file_spotd_v1_plan_proto_init()

@@ -43,6 +43,7 @@ const (
 	SpotRequestService_Inspect_FullMethodName            = "/spotd.v1.SpotRequestService/Inspect"
 	SpotRequestService_ListStrays_FullMethodName         = "/spotd.v1.SpotRequestService/ListStrays"
 	SpotRequestService_ListPrices_FullMethodName         = "/spotd.v1.SpotRequestService/ListPrices"
+	SpotRequestService_GetCost_FullMethodName            = "/spotd.v1.SpotRequestService/GetCost"
 	SpotRequestService_Backup_FullMethodName             = "/spotd.v1.SpotRequestService/Backup"
 	SpotRequestService_Diagnose_FullMethodName           = "/spotd.v1.SpotRequestService/Diagnose"
 	SpotRequestService_GetServerInfo_FullMethodName      = "/spotd.v1.SpotRequestService/GetServerInfo"
@@ -128,6 +129,8 @@ type SpotRequestServiceClient interface {
 	ListStrays(ctx context.Context, in *ListStraysRequest, opts ...grpc.CallOption) (*ListStraysResponse, error)
 	// Returns Spot prices for Linux by instance type and zone.
 	ListPrices(ctx context.Context, in *ListPricesRequest, opts ...grpc.CallOption) (*ListPricesResponse, error)
+	// Says what instances have cost and saved, by request, day or label.
+	GetCost(ctx context.Context, in *GetCostRequest, opts ...grpc.CallOption) (*GetCostResponse, error)
 	// Streams a consistent copy of the state, for "spotd restore". It holds user
 	// data.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
@@ -395,6 +398,16 @@ func (c *spotRequestServiceClient) ListPrices(ctx context.Context, in *ListPrice
 	return out, nil
 }
 
+func (c *spotRequestServiceClient) GetCost(ctx context.Context, in *GetCostRequest, opts ...grpc.CallOption) (*GetCostResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCostResponse)
+	err := c.cc.Invoke(ctx, SpotRequestService_GetCost_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *spotRequestServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &SpotRequestService_ServiceDesc.Streams[1], SpotRequestService_Backup_FullMethodName, cOpts...)
@@ -514,6 +527,8 @@ type SpotRequestServiceServer interface {
 	ListStrays(context.Context, *ListStraysRequest) (*ListStraysResponse, error)
 	// Returns Spot prices for Linux by instance type and zone.
 	ListPrices(context.Context, *ListPricesRequest) (*ListPricesResponse, error)
+	// Says what instances have cost and saved, by request, day or label.
+	GetCost(context.Context, *GetCostRequest) (*GetCostResponse, error)
 	// Streams a consistent copy of the state, for "spotd restore". It holds user
 	// data.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
@@ -603,6 +618,9 @@ func (UnimplementedSpotRequestServiceServer) ListStrays(context.Context, *ListSt
 }
 func (UnimplementedSpotRequestServiceServer) ListPrices(context.Context, *ListPricesRequest) (*ListPricesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListPrices not implemented")
+}
+func (UnimplementedSpotRequestServiceServer) GetCost(context.Context, *GetCostRequest) (*GetCostResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCost not implemented")
 }
 func (UnimplementedSpotRequestServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -1059,6 +1077,24 @@ func _SpotRequestService_ListPrices_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SpotRequestService_GetCost_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCostRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SpotRequestServiceServer).GetCost(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SpotRequestService_GetCost_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SpotRequestServiceServer).GetCost(ctx, req.(*GetCostRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SpotRequestService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(BackupRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -1204,6 +1240,10 @@ var SpotRequestService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListPrices",
 			Handler:    _SpotRequestService_ListPrices_Handler,
+		},
+		{
+			MethodName: "GetCost",
+			Handler:    _SpotRequestService_GetCost_Handler,
 		},
 		{
 			MethodName: "Diagnose",

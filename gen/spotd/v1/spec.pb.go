@@ -968,7 +968,11 @@ type Spec struct {
 	MaxRuntime *durationpb.Duration `protobuf:"bytes,32,opt,name=max_runtime,json=maxRuntime,proto3" json:"max_runtime,omitempty"`
 	// The allocation ids of Elastic IPs of your own, one for each instance. Each
 	// moves to its instance's replacement.
-	ElasticIps    []string `protobuf:"bytes,33,rep,name=elastic_ips,json=elasticIps,proto3" json:"elastic_ips,omitempty"`
+	ElasticIps []string `protobuf:"bytes,33,rep,name=elastic_ips,json=elasticIps,proto3" json:"elastic_ips,omitempty"`
+	// The most that the instances are to cost an hour, Spot and on-demand together,
+	// in dollars, as a decimal. Scaling, fallback and spares stop at it, and it
+	// ends no instance when prices rise. Default: no limit.
+	MaxHourlyCost *string `protobuf:"bytes,34,opt,name=max_hourly_cost,json=maxHourlyCost,proto3,oneof" json:"max_hourly_cost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1232,6 +1236,13 @@ func (x *Spec) GetElasticIps() []string {
 		return x.ElasticIps
 	}
 	return nil
+}
+
+func (x *Spec) GetMaxHourlyCost() string {
+	if x != nil && x.MaxHourlyCost != nil {
+		return *x.MaxHourlyCost
+	}
+	return ""
 }
 
 // Instance types x places, with settings of their own. What an entry leaves out
@@ -2823,7 +2834,7 @@ var File_spotd_v1_spec_proto protoreflect.FileDescriptor
 
 const file_spotd_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x13spotd/v1/spec.proto\x12\bspotd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa2\x0e\n" +
+	"\x13spotd/v1/spec.proto\x12\bspotd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe3\x0e\n" +
 	"\x04Spec\x12\"\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x0e.spotd.v1.KindR\x04kind\x12\x1b\n" +
 	"\x06region\x18\x02 \x01(\tH\x00R\x06region\x88\x01\x01\x12\x1f\n" +
@@ -2864,7 +2875,8 @@ const file_spotd_v1_spec_proto_rawDesc = "" +
 	"\vmax_runtime\x18  \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"maxRuntime\x12\x1f\n" +
 	"\velastic_ips\x18! \x03(\tR\n" +
-	"elasticIps\x1a7\n" +
+	"elasticIps\x12+\n" +
+	"\x0fmax_hourly_cost\x18\" \x01(\tH\tR\rmaxHourlyCost\x88\x01\x01\x1a7\n" +
 	"\tTagsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
@@ -2880,7 +2892,8 @@ const file_spotd_v1_spec_proto_rawDesc = "" +
 	"\r_launch_groupB\r\n" +
 	"\v_zone_groupB\x0f\n" +
 	"\r_availabilityB\x14\n" +
-	"\x12_on_demand_percent\"\xc9\x03\n" +
+	"\x12_on_demand_percentB\x12\n" +
+	"\x10_max_hourly_cost\"\xc9\x03\n" +
 	"\x04Pool\x12%\n" +
 	"\x0einstance_types\x18\x01 \x03(\tR\rinstanceTypes\x12S\n" +
 	"\x15instance_requirements\x18\x02 \x01(\v2\x1e.spotd.v1.InstanceRequirementsR\x14instanceRequirements\x12\x18\n" +

@@ -49,10 +49,10 @@ func (m *model) listHeight() int {
 }
 
 func (m *model) title(v view.View) screen.Text {
-	var cost float64
+	cost := &spotdv1.Charge{}
 	var instances, troubled int
 	for name, r := range m.mirror.Requests {
-		cost += r.GetStatus().GetHourlySpotCost()
+		cost = view.Plus(cost, view.HourlyCost(r.GetStatus()))
 		instances += len(m.mirror.Instances[name])
 		if view.PhaseStyle(r.GetStatus().GetPhase()) == screen.Red {
 			troubled++
@@ -62,7 +62,7 @@ func (m *model) title(v view.View) screen.Text {
 	if m.info.GetSandboxUrl() != "" {
 		where = "sandbox"
 	}
-	totals := screen.Join(", ", view.Count(len(m.mirror.Requests), "request"), view.Count(instances, "instance"), view.Dollars(cost)+"/h")
+	totals := screen.Join(", ", view.Count(len(m.mirror.Requests), "request"), view.Count(instances, "instance"), view.Charge(cost, "/h"))
 	if troubled > 0 {
 		totals += ", " + v.Paint(screen.Red, screen.Format("%d in trouble", troubled))
 	}
@@ -87,7 +87,7 @@ func (m *model) list(v view.View) []screen.Text {
 		nameWidth = max(nameWidth, len(r.GetName()))
 	}
 	nameWidth = min(nameWidth, max(m.width-otherColumns, 8))
-	table := screen.Table{{"  " + screen.Text("NAME").Pad(nameWidth), "READY", screen.Text("PHASE").Pad(len("Progressing")), "SPOT/H ", uptimeHeading, "ROLLOUT", "ZONES"}}
+	table := screen.Table{{"  " + screen.Text("NAME").Pad(nameWidth), "READY", screen.Text("PHASE").Pad(len("Progressing")), "COST/H ", uptimeHeading, "ROLLOUT", "ZONES"}}
 	for i, r := range m.visibleRows() {
 		s, name := r.GetStatus(), shorten(r.GetName(), nameWidth)
 		if m.firstRow+i == m.cursor {
@@ -96,7 +96,7 @@ func (m *model) list(v view.View) []screen.Text {
 			name = "  " + name
 		}
 		bar := v.Paint(view.PhaseStyle(s.GetPhase()), view.Bar(s.GetReadyCapacity(), float64(s.GetTargetCapacity()), 8))
-		table.Add(name, bar+" "+view.Fraction(s).Pad(len("100/100")), v.Phase(r), view.SpotCost(s, ""), m.uptimeCell(r), rolloutCell(s), screen.Join("  ", view.Zones(r), view.Draining(s), view.Stopped(r)))
+		table.Add(name, bar+" "+view.Fraction(s).Pad(len("100/100")), v.Phase(r), view.Charge(view.HourlyCost(s), ""), m.uptimeCell(r), rolloutCell(s), screen.Join("  ", view.Zones(r), view.Draining(s), view.Stopped(r)))
 	}
 	if m.narrow() {
 		column := slices.Index(table[0], uptimeHeading)

@@ -19,7 +19,7 @@ func crowded() *model {
 	for i := range 1000 {
 		snapshot.Requests = append(snapshot.Requests, &spotdv1.SpotRequest{
 			Name: fmt.Sprintf("req-%03d", i), Spec: &spotdv1.Spec{Region: new("us-east-1")},
-			Status: &spotdv1.Status{Phase: spotdv1.Status_Ready, TargetCapacity: 4, ReadyCapacity: 2, HourlySpotCost: 0.5, Zones: map[string]int32{"us-east-1a": 2}},
+			Status: &spotdv1.Status{Phase: spotdv1.Status_Ready, TargetCapacity: 4, ReadyCapacity: 2, RunningCapacity: 2, HourlyCost: &spotdv1.Charge{KnownDollars: 0.5}, Zones: map[string]int32{"us-east-1a": 2}},
 		})
 	}
 	for i := range 100 {

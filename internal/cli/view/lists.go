@@ -12,7 +12,7 @@ import (
 
 // Requests shows a row for each request.
 func (v View) Requests(requests []*spotdv1.SpotRequest) []screen.Text {
-	table := screen.Table{{"NAME", "KIND", "REGION", "PHASE", "READY", "SPOT/H", "AGE"}}
+	table := screen.Table{{"NAME", "KIND", "REGION", "PHASE", "READY", "COST/H", "AGE"}}
 	withSource := slices.ContainsFunc(requests, func(r *spotdv1.SpotRequest) bool { return Target(r) != "" })
 	if withSource {
 		table[0] = append(table[0], "TARGET-FROM")
@@ -21,7 +21,7 @@ func (v View) Requests(requests []*spotdv1.SpotRequest) []screen.Text {
 		s := r.GetStatus()
 		row := []screen.Text{
 			screen.Plain(r.GetName()), Enum(r.GetSpec().GetKind()), cell(r.GetSpec().GetRegion()), v.Phase(r),
-			Fraction(s), SpotCost(s, ""), cmp.Or(v.age(r.GetCreateTime()), "-"),
+			Fraction(s), Charge(HourlyCost(s), ""), cmp.Or(v.age(r.GetCreateTime()), "-"),
 		}
 		if withSource {
 			row = append(row, source(s.GetTargetSource()))

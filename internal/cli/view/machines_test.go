@@ -16,7 +16,7 @@ func TestStoppedRequestsAndJobs(t *testing.T) {
 			status{phase:Ready target_capacity:3 ready_capacity:3 target_source:TARGET_SOURCE_JOB job{completed:3 interrupted:2 overrun:1 unknown:1}}}
 		spot_requests{name:"old" spec{kind:KIND_EC2_FLEET lifetime:LIFETIME_JOB capacity:2} status{phase:Finished job{completed:2}}}`).GetSpotRequests()
 	wantLines(t, at.Requests(requests), `
-NAME  KIND           REGION  PHASE     READY  SPOT/H  AGE  TARGET-FROM  NOTE
+NAME  KIND           REGION  PHASE     READY  COST/H  AGE  TARGET-FROM  NOTE
 dev   spot-instance  -       Stopped   0/0    $0.00   -    state        1 stopped; its state is stopped
 gpu   ec2-fleet      -       Ready     3/3    $0.00   -    job          3 of 8 completed, 2 interrupted, 1 overrun, 1 unknown, 3 left
 old   ec2-fleet      -       Finished  0/0    $0.00   -    capacity     2 of 2 completed`)

@@ -6,7 +6,6 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cli/screen"
-	"github.com/spotd-project/spotd/internal/market"
 )
 
 // Plans shows what an apply would do, and counts the requests that it leaves be.
@@ -171,14 +170,9 @@ func (v View) notes(p *spotdv1.Plan) []screen.Text {
 func (v View) impact(p *spotdv1.Plan, advice screen.Text) []screen.Text {
 	i := p.GetImpact()
 	nothing := "launches and ends no instance" + when(discards(p) != "", " by itself")
-	setsOnDemand := func(c *spotdv1.Change) bool {
-		return (c.GetPath() == "on_demand_capacity" || c.GetPath() == "on_demand_percent") && cmp.Or(c.GetNewValue(), "0") != "0"
-	}
-	spotCost := around("", cost(i), when(slices.ContainsFunc(p.GetChanges(), setsOnDemand), " (Spot only; on-demand comes on top)"))
 	lines := []screen.Text{
-		when(p.GetAction() != spotdv1.Action_ACTION_NONE || work(i) != "", screen.Join("; ", cmp.Or(work(i), nothing), cmp.Or(objectiveCost(i), spotCost))),
-		when(i.GetOnDemandPriceAssumed(), screen.Format(
-			"on-demand is assumed to cost %d times as much as Spot; spotd reads its price if it has the permission pricing:GetProducts", market.AssumedOnDemandRatio)),
+		when(p.GetAction() != spotdv1.Action_ACTION_NONE || work(i) != "", screen.Join("; ", cmp.Or(work(i), nothing), plannedCost(i))),
+		assumedPrice(i),
 		when(i.GetProtectedInstances() > 0 && p.GetAction() != spotdv1.Action_ACTION_DELETE, "waits for "+Count(i.GetProtectedInstances(), "protected instance")),
 		when(i.GetUncertain(), v.Paint(screen.Yellow, "the count is uncertain: more may end, depending on what EC2 launches")),
 		when(i.GetKeptVolumes() > 0, "leaves "+Count(i.GetKeptVolumes(), "volume")+" behind, charged for until deleted; see spotcli strays"),
@@ -197,27 +191,4 @@ func work(i *spotdv1.Impact) screen.Text {
 		when(replaces, "replaces "+Count(i.GetReplacedInstances(), "instance")),
 		when(replaces && i.GetBatchInstances() > 0, screen.Format("%d at a time", i.GetBatchInstances())),
 		when(replaces, "never fewer than "+Amount(i.GetLowestReadyCapacity())+" ready"))
-}
-
-// objectiveCost is empty unless the request has availability.
-func objectiveCost(i *spotdv1.Impact) screen.Text {
-	if i == nil || i.LikelyHourlyCost == nil {
-		return ""
-	}
-	worst := when(i.WorstHourlyCost != nil, Dollars(i.GetWorstHourlyCost())+"/h")
-	return "likely " + Dollars(i.GetLikelyHourlyCost()) + "/h, at worst " + cmp.Or(worst, "unknown")
-}
-
-func cost(i *spotdv1.Impact) screen.Text {
-	if i == nil || i.HourlySpotCostAfter == nil {
-		return ""
-	}
-	before, after := Dollars(i.GetHourlySpotCostBefore()), Dollars(i.GetHourlySpotCostAfter())
-	switch {
-	case before == after:
-		return when(i.GetHourlySpotCostAfter() > 0, "about "+after+"/h, unchanged")
-	case i.GetHourlySpotCostBefore() == 0:
-		return "about " + after + "/h"
-	}
-	return "about " + after + "/h, from " + before + "/h"
 }

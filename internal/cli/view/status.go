@@ -194,7 +194,7 @@ func (v View) Describe(r *spotdv1.SpotRequest) []screen.Text {
 	fact("Target", Target(r))
 	fact("Availability", v.Availability(r.GetSpec(), s.GetUptime()))
 	fact("Zones", Zones(r))
-	fact("Spot cost", SpotCost(s, "/h"))
+	fact("cost", costFact(r))
 	fact("Revision", screen.Format("%d", s.GetRevision()))
 	fact("Rollout", rollout(s))
 	fact("Generation", screen.Format("%d", r.GetGeneration())+when(behind(r), screen.Format(" (the status speaks of %d)", s.GetObservedGeneration())))
@@ -220,12 +220,4 @@ func (v View) Section(title screen.Text, lines []screen.Text) []screen.Text {
 		return nil
 	}
 	return append([]screen.Text{"", v.Paint(screen.Bold, title)}, screen.Indent("  ", lines)...)
-}
-
-// SpotCost writes what a request's Spot instances cost an hour, followed by a unit. They are never free, so 0 means that no price is known.
-func SpotCost(s *spotdv1.Status, unit screen.Text) screen.Text {
-	if s.GetHourlySpotCost() == 0 && s.GetRunningCapacity() > s.GetOnDemandCapacity() {
-		return "unknown"
-	}
-	return Dollars(s.GetHourlySpotCost()) + unit
 }

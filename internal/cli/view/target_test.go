@@ -41,7 +41,7 @@ func TestRequestsSayWhatSetsATarget(t *testing.T) {
 	wantLines(t, at.Requests(parse(t, &spotdv1.ListSpotRequestsResponse{}, `
 		spot_requests{name:"ci" spec{kind:KIND_EC2_FLEET} status{phase:Ready target_source:TARGET_SOURCE_SCHEDULE target_reason:"a window\x07"}}
 		spot_requests{name:"db" spec{kind:KIND_EC2_FLEET} status{phase:Ready}}`).GetSpotRequests()), `
-NAME  KIND       REGION  PHASE  READY  SPOT/H  AGE  TARGET-FROM  NOTE
+NAME  KIND       REGION  PHASE  READY  COST/H  AGE  TARGET-FROM  NOTE
 ci    ec2-fleet  -       Ready  0/0    $0.00   -    schedule     a window\a
 db    ec2-fleet  -       Ready  0/0    $0.00   -    capacity`)
 }

@@ -38,10 +38,10 @@ func TestPlans(t *testing.T) {
 	wantLines(t, at.Plans(parse(t, &spotdv1.PlanResponse{}, `
 		plans{name:"ci" action:ACTION_UPDATE kind:KIND_EC2_FLEET
 			changes{path:"launch.image" old_value:"ami-a" new_value:"ami-b"} changes{path:"launch.root_volume.size_gib" old_value:"30"}
-			impact{kept_groups:"fleet-1" replaced_instances:24 batch_instances:6 lowest_ready_capacity:24 hourly_spot_cost_before:1.68 hourly_spot_cost_after:1.681}}
+			impact{kept_groups:"fleet-1" replaced_instances:24 batch_instances:6 lowest_ready_capacity:24 hourly_cost_before:1.68 hourly_cost_after{likely:1.681 low:1 high:2}}}
 		plans{name:"web" action:ACTION_UPDATE kind:KIND_EC2_FLEET changes{path:"tags.a" new_value:""}
-			impact{new_group:true retired_groups:"sfr-1" removed_instances:1 discards_disks:true hourly_spot_cost_before:1 hourly_spot_cost_after:0}}
-		plans{name:"dev" action:ACTION_CREATE kind:KIND_SPOT_INSTANCE changes{path:"capacity" new_value:"1"} impact{added_capacity:1 hourly_spot_cost_after:0.0125}}
+			impact{new_group:true retired_groups:"sfr-1" removed_instances:1 discards_disks:true hourly_cost_before:1 hourly_cost_after{likely:0}}}
+		plans{name:"dev" action:ACTION_CREATE kind:KIND_SPOT_INSTANCE changes{path:"capacity" new_value:"1"} impact{added_capacity:1 hourly_cost_after{likely:0.0125 high:0.02}}}
 		plans{name:"db" action:ACTION_NONE kind:KIND_SPOT_FLEET impact{kept_groups:"sfr-2"} drift{message:"a tag is gone"}}
 		plans{name:"quiet" action:ACTION_NONE}`).GetPlans()), `
 ~ ci (ec2-fleet fleet-1, same fleet)

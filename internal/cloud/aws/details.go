@@ -3,6 +3,7 @@ package aws
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +25,9 @@ const manyChecks = 5 * maxIDs
 type details struct {
 	unready                                            [][]*cloud.Instance // for each query
 	checked, targetGroups, draining, types, volumeTags []string
-	products, quoted                                   []cloud.Product // of the unready instances, and of Query.Prices
+	products, quoted                                   []cloud.Product        // of the unready instances, and of Query.Prices
+	bought                                             map[cloud.Product]bool // of the on-demand instances
+	needRuns                                           []string
 	needHistory                                        map[string]*Group
 
 	checks    map[string]statepb.Checks
@@ -38,6 +41,7 @@ type details struct {
 	onDemand  map[cloud.Product]float64
 	tags      map[string]map[string]string
 	attached  attachmentRead
+	runs      map[string]map[string]cloud.Run
 }
 
 // addDetails reads the details and adds them to the observations. The calls that
@@ -57,10 +61,15 @@ func (s *batchRead) addDetails(ctx, counted context.Context, observations []clou
 	calls.Go(func() { d.templates.run(optional(ctx), r.api) })
 	calls.Go(func() { d.sizes, d.sizesErr = r.catalog.typeInfos(ctx, d.types) })
 	calls.Go(func() { d.readSpotPrices(ctx, r.prices) })
-	calls.Go(func() { d.onDemand = r.prices.onDemand.latest(ctx, d.quoted) })
+	calls.Go(func() {
+		d.onDemand = r.prices.onDemand.latest(ctx, slices.AppendSeq(slices.Clip(d.quoted), maps.Keys(d.bought)))
+	})
 	calls.Go(func() { d.tags, _ = describeVolumesAs(optional(ctx), r.api, d.volumeTags, s.interner.volumeTags) })
 	calls.Go(func() { d.attached.run(counted, r.api) })
-	calls.Go(func() { r.histories.read(optional(ctx), r.api, d.needHistory) })
+	calls.Go(func() {
+		r.histories.read(optional(ctx), r.api, d.needHistory)
+		d.runs = readRuns(optional(ctx), r.api, d.needRuns) // with what is left of the same rate limits
+	})
 	calls.Wait()
 	for i, o := range observations {
 		if o.Err == nil {
@@ -91,6 +100,9 @@ func (s *batchRead) addQuery(d *details, q cloud.Query, o cloud.Observation) (un
 		if instance.Ended() {
 			continue
 		}
+		if instance.OnDemand {
+			conv.Put(&d.bought, productOf(instance), true)
+		}
 		if q.VolumeTags {
 			for _, v := range instance.Volumes {
 				d.volumeTags = append(d.volumeTags, v.ID)
@@ -113,7 +125,7 @@ func (s *batchRead) addQuery(d *details, q cloud.Query, o cloud.Observation) (un
 	}
 	d.templates.add(q)
 	d.attached.add(q)
-	d.quoted = append(d.quoted, quotedBy(q, o)...)
+	d.quoted, d.needRuns = append(d.quoted, quotedBy(q, o)...), append(d.needRuns, q.Runs...)
 	return unready
 }
 
@@ -144,7 +156,14 @@ func (d *details) answer(q cloud.Query, o *cloud.Observation, unready []*cloud.I
 			conv.Put(&o.Prices, cloud.PoolKey{Type: product.Type, Zone: zone}, cloud.Price{Spot: spot, OnDemand: d.onDemand[product]})
 		}
 	}
-	o.ChecksErr, o.Attachments = asError(err), d.attached.answer(q)
+	if len(d.bought) > 0 {
+		for _, instance := range o.Instances {
+			if instance.OnDemand {
+				instance.OnDemandPrice = d.onDemand[productOf(instance)]
+			}
+		}
+	}
+	o.ChecksErr, o.Attachments, o.Runs = asError(err), d.attached.answer(q), d.runs
 	o.MissingTemplates, o.TemplatesRead = d.templates.answer(q)
 	if len(q.Templates) > 0 {
 		o.AliasVersions = d.templates.aliases

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -33,8 +32,6 @@ type Group struct {
 	clientToken string
 	// belowTarget is set for a fleet that lacks Spot or on-demand capacity.
 	belowTarget bool
-	// statusTime is when a Spot Instance request got its status.
-	statusTime time.Time
 	// templateNames has the templates that EC2 gave without an id, and their names.
 	templateNames map[*statepb.TemplateRef]string
 	// aliases has the templates that it names by an alias, whose ids may not be known yet.

@@ -10,10 +10,12 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/lists"
 )
 
 const (
@@ -52,18 +54,9 @@ type fleetSnapshot struct {
 
 // read sets the Troubles of those fleets whose history is due and can be read.
 func (hs *histories) read(ctx context.Context, a *api, fleets map[string]*Group) {
-	// The buckets may not last for all, so those that have waited longest get them.
-	room := map[spotdv1.Kind]float64{
-		spotdv1.Kind_KIND_EC2_FLEET:  a.limiter.bucket("DescribeFleetHistory").Tokens(),
-		spotdv1.Kind_KIND_SPOT_FLEET: a.limiter.bucket("DescribeSpotFleetRequestHistory").Tokens(),
-	}
-	var chosen []*Group
-	for _, g := range hs.due(fleets) {
-		if room[g.kind]--; room[g.kind] >= 0 {
-			chosen = append(chosen, g)
-		}
-	}
-	_ = forEach(chosen, func(g *Group) error {
+	// The rate limits may not have room for all, so those that have waited longest go first.
+	_ = forEach(withinHistoryLimits(a, lists.Map(hs.due(fleets), func(g *Group) string { return g.ID })), func(id string) error {
+		g := fleets[id]
 		h := hs.get(g.ID)
 		h.log = h.log.clone() // a sweep and a plan may read one fleet at once
 		started := time.Now()
@@ -120,21 +113,45 @@ func (h *history) update(ctx context.Context, a *api, g *Group) error {
 	if resume := h.cursor.Add(-historyOverlap); resume.After(start) {
 		start = resume
 	}
-	start = start.Truncate(time.Second)
-	if g.kind == spotdv1.Kind_KIND_SPOT_FLEET {
-		in := &ec2.DescribeSpotFleetRequestHistoryInput{SpotFleetRequestId: &g.ID, StartTime: &start}
-		return pages(ctx, a.ec2().DescribeSpotFleetRequestHistory, in, func(out *ec2.DescribeSpotFleetRequestHistoryOutput) {
-			for _, rec := range out.HistoryRecords {
-				h.log.add(aws.ToTime(rec.Timestamp), string(rec.EventType), conv.OrZero(rec.EventInformation))
-			}
-			h.cursor = cmp.Or(aws.ToTime(out.LastEvaluatedTime), h.cursor)
-		})
+	cursor, err := readHistory(ctx, a, g.ID, start, h.log.add)
+	h.cursor = cmp.Or(cursor, h.cursor)
+	return err
+}
+
+// withinHistoryLimits returns the first of some fleets whose histories the rate limits have room for now.
+func withinHistoryLimits(a *api, fleets []string) []string {
+	if len(fleets) == 0 {
+		return nil
 	}
-	in := &ec2.DescribeFleetHistoryInput{FleetId: &g.ID, StartTime: &start}
-	return pages(ctx, a.ec2().DescribeFleetHistory, in, func(out *ec2.DescribeFleetHistoryOutput) {
-		for _, rec := range out.HistoryRecords {
-			h.log.add(aws.ToTime(rec.Timestamp), string(rec.EventType), conv.OrZero(rec.EventInformation))
-		}
-		h.cursor = cmp.Or(aws.ToTime(out.LastEvaluatedTime), h.cursor)
+	room := map[spotdv1.Kind]float64{
+		spotdv1.Kind_KIND_EC2_FLEET:  a.limiter.bucket("DescribeFleetHistory").Tokens(),
+		spotdv1.Kind_KIND_SPOT_FLEET: a.limiter.bucket("DescribeSpotFleetRequestHistory").Tokens(),
+	}
+	return lists.Filter(fleets, func(id string) bool {
+		room[cloud.KindOf(id)]--
+		return room[cloud.KindOf(id)] >= 0
 	})
+}
+
+// readHistory visits a fleet's records from a time on, and returns how far EC2 has written them, if it says.
+func readHistory(ctx context.Context, a *api, fleet string, start time.Time, visit func(at time.Time, eventType string, event types.EventInformation)) (cursor time.Time, err error) {
+	start = start.Truncate(time.Second)
+	if cloud.KindOf(fleet) == spotdv1.Kind_KIND_SPOT_FLEET {
+		in := &ec2.DescribeSpotFleetRequestHistoryInput{SpotFleetRequestId: &fleet, StartTime: &start}
+		err = pages(ctx, a.ec2().DescribeSpotFleetRequestHistory, in, func(out *ec2.DescribeSpotFleetRequestHistoryOutput) {
+			for _, rec := range out.HistoryRecords {
+				visit(aws.ToTime(rec.Timestamp), string(rec.EventType), conv.OrZero(rec.EventInformation))
+			}
+			cursor = aws.ToTime(out.LastEvaluatedTime)
+		})
+		return cursor, err
+	}
+	in := &ec2.DescribeFleetHistoryInput{FleetId: &fleet, StartTime: &start}
+	err = pages(ctx, a.ec2().DescribeFleetHistory, in, func(out *ec2.DescribeFleetHistoryOutput) {
+		for _, rec := range out.HistoryRecords {
+			visit(aws.ToTime(rec.Timestamp), string(rec.EventType), conv.OrZero(rec.EventInformation))
+		}
+		cursor = aws.ToTime(out.LastEvaluatedTime)
+	})
+	return cursor, err
 }

@@ -43,6 +43,7 @@ func (n *interner) instance(in *types.Instance) *cloud.Instance {
 		StateReason:     n.text(cmp.Or(conv.OrZero(reason.Message), conv.OrZero(reason.Code))),
 		Cause:           causeOf(conv.OrZero(reason.Code)),
 		LaunchTime:      aws.ToTime(in.LaunchTime),
+		StopTime:        stopTime(aws.ToString(in.StateTransitionReason)),
 		OnDemand:        in.InstanceLifecycle != types.InstanceLifecycleTypeSpot,
 		Zone:            n.text(conv.OrZero(conv.OrZero(in.Placement).AvailabilityZone)),
 		Subnet:          n.text(conv.OrZero(in.SubnetId)),

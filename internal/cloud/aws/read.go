@@ -173,7 +173,7 @@ func (s *batchRead) noteWarning(instanceID, statusCode string, statusTime time.T
 
 func (s *batchRead) markWarned() {
 	for _, g := range s.groups {
-		s.noteWarning(g.InstanceID, g.StatusCode, g.statusTime)
+		s.noteWarning(g.InstanceID, g.StatusCode, g.StatusTime)
 	}
 	for id, at := range s.reclaims {
 		if instance := s.instances[id]; instance != nil && (instance.State == cloud.Pending || instance.State == cloud.Running) {

@@ -35,6 +35,7 @@ func spotRequestGroup(s *types.SpotInstanceRequest) *Group {
 		ID:          aws.ToString(s.SpotInstanceRequestId),
 		StateName:   string(s.State),
 		StatusCode:  aws.ToString(status.Code),
+		StatusTime:  aws.ToTime(status.UpdateTime),
 		InstanceID:  aws.ToString(s.InstanceId),
 		Tags:        TagMap(s.Tags),
 		Reclaimed:   reclaimedCode.MatchString(aws.ToString(status.Code)),
@@ -65,5 +66,5 @@ func spotRequestGroup(s *types.SpotInstanceRequest) *Group {
 	if trouble != nil {
 		g.Troubles = []cloud.Trouble{{Error: trouble, At: aws.ToTime(status.UpdateTime)}}
 	}
-	return &Group{Group: g, kind: spotdv1.Kind_KIND_SPOT_INSTANCE, statusTime: aws.ToTime(status.UpdateTime), Reply: Reply{SpotRequest: s}}
+	return &Group{Group: g, kind: spotdv1.Kind_KIND_SPOT_INSTANCE, Reply: Reply{SpotRequest: s}}
 }

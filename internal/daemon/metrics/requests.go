@@ -38,6 +38,9 @@ var (
 	objective     = perRequest("availability_objective_ratio", "The spec's availability as a share; 0 without one.")
 	hedge         = perRequest("hedge_capacity", "The spare or on-demand capacity that spotd asks for, by its cause.", "cause")
 	scalingMax    = perRequest("max_capacity", "The spec's scaling.max; 0 without scaling.")
+	totalCost     = perRequest("cost_dollars_per_hour", "What the running instances cost, Spot and on-demand together; absent while a price is unknown.")
+	onDemandCost  = perRequest("on_demand_cost_dollars_per_hour", "What the running on-demand instances cost; absent while a price is unknown.")
+	costCap       = perRequest("max_cost_dollars_per_hour", "The spec's max_hourly_cost; absent without one.")
 	protected     = perRequest("protected_instances", "The instances that clients have protected.")
 	jobUnits      = perRequest("job_units", "A job's units of work by how they ended, and those that are left. An interrupted one is run again.", "outcome")
 	volumes       = perRequest("persistent_volumes", "The persistent volumes, by whether they are attached.", "state")
@@ -89,6 +92,14 @@ func (r *requests) collectRequest(out chan<- prometheus.Metric, record *state.Re
 	send(phase, prometheus.GaugeValue, 1, status.GetPhase().String())
 	send(scalingMax, prometheus.GaugeValue, float64(request.GetSpec().GetScaling().GetMax()))
 	send(protected, prometheus.GaugeValue, float64(len(record.ProtectedInstances(time.Now()))))
+	for desc, charge := range map[*prometheus.Desc]*spotdv1.Charge{totalCost: status.HourlyCost, onDemandCost: status.HourlyOnDemandCost} {
+		if charge != nil && charge.Dollars != nil {
+			send(desc, prometheus.GaugeValue, charge.GetDollars())
+		}
+	}
+	if limit, ok := spec.CostCap(request.GetSpec()); ok {
+		send(costCap, prometheus.GaugeValue, limit)
+	}
 	share, _ := spec.Objective(request.GetSpec())
 	send(objective, prometheus.GaugeValue, share)
 	if uptime := record.Uptime(time.Now()); uptime != nil {

@@ -34,11 +34,11 @@ type Feature struct {
 	// Name completes "needed for".
 	Name    string
 	Actions []string
-	// UsedBy reports whether a request cannot do without the feature, or would use it if it is [Optional].
+	// UsedBy reports whether a request cannot do without the feature.
 	UsedBy func(Request) bool
 }
 
-// Features has each action of the shipped policies that is not in [Optional] or [Checks], once.
+// Features has each action of the shipped policies that is not in [Checks], once.
 var Features = []Feature{
 	{"every request", ec2("CreateTags", "DeleteTags", "DescribeAvailabilityZones", "DescribeImages", "DescribeInstanceStatus", "DescribeInstanceTypeOfferings",
 		"DescribeInstanceTypes", "DescribeInstances", "DescribeVolumes", "DescribeVpcs", "TerminateInstances"), when(func(*spotdv1.Spec) bool { return true })},
@@ -80,23 +80,15 @@ var Features = []Feature{
 	{"instance_profile and iam_fleet_role", []string{"iam:PassRole"}, func(r Request) bool {
 		return ofKind(spotFleet)(r) || launches(func(l *spotdv1.Launch) bool { return l.InstanceProfile != nil })(r)
 	}},
+	{"prices, costs and max_hourly_cost", ec2("DescribeSpotPriceHistory"), when(func(s *spotdv1.Spec) bool { return s.MaxHourlyCost != nil })},
 	{"adopting Spot Instance requests", ec2("DescribeInstanceAttribute"), func(r Request) bool { return ofKind(spotInstance)(r) && len(r.Adopt) > 0 }},
 
 	{"source_dest_check and security groups on instances with several interfaces", ec2("ModifyNetworkInterfaceAttribute"), never},
 	{"security groups that are shared with another VPC", ec2("DescribeSecurityGroupVpcAssociations"), never},
 	{"the CPU credits of an instance that is adopted", ec2("DescribeInstanceCreditSpecifications"), never},
-	{"prices and costs", ec2("DescribeSpotPriceHistory"), never},
+	{"the on-demand prices behind costs, savings and availability", []string{"pricing:GetProducts"}, never},
 	{"a target group's deregistration delay", elb("DescribeTargetGroupAttributes"), never},
 	{"service-linked roles that do not exist yet", []string{"iam:CreateServiceLinkedRole"}, never},
-}
-
-// Optional has the features that a request uses if it may, and otherwise does without.
-// Their actions matter only where a request uses them.
-var Optional = []Feature{
-	{"the real on-demand prices behind availability", []string{"pricing:GetProducts"}, when(func(s *spotdv1.Spec) bool {
-		_, ok := spec.Objective(s)
-		return ok
-	})},
 }
 
 // Checks has the actions that a check of their own answers for.

@@ -59,7 +59,8 @@ func (g Goal) updateFallback() {
 			capacity = max(capacity, shortOf(live))
 		}
 	}
-	if capacity != state.Capacity && !d.Deleting() {
+	allowed := g.Budget.allowCover(d, state.Capacity, capacity)
+	if state.Withheld, capacity = capacity-allowed, allowed; capacity != state.Capacity && !d.Deleting() {
 		announceFallback(d, state.Capacity, capacity)
 	}
 	setFallback(d, state, capacity, shortSince)

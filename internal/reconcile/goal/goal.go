@@ -1,6 +1,6 @@
 // Package goal works out what should run now: the target, the revision and its
 // pools, and the spare and on-demand capacity that guard it. The policies that overrule
-// the spec are here: scaling, rollback, fallback, the breaker, pool rests and the availability objective.
+// the spec are here: scaling, rollback, fallback, the breaker, pool rests, the availability objective and the cost cap.
 //
 // Each policy's timer follows its own revision or cause, so a change of the
 // target restarts none of them.
@@ -22,6 +22,8 @@ type Goal struct {
 	Target *statepb.Targets
 	// Readings has what the samples of its metrics called for.
 	Readings []Reading
+	// Budget is nil without max_hourly_cost.
+	Budget *Budget
 	// Placement takes the place of the target's Spot part. It is nil without an availability objective.
 	Placement *Placement
 	// Job is nil unless the request is one. It then has neither Main nor FallbackFleet.
@@ -67,13 +69,15 @@ func Update(d *record.Draft, opts Options) Goal {
 	updateBreaker(d)
 	updateRollout(d)
 	readings := read(d, opts.Samples)
-	updateTarget(d, readings, opts.NeedsSamples)
+	budget := budgetOf(d)
+	updateTarget(d, budget, readings, opts.NeedsSamples)
 	updateCooldowns(d)
 
 	target := d.Progress.Target.Value
 	g := Goal{
 		Target:       target,
 		Readings:     readings,
+		Budget:       budget,
 		Surge:        spec.Surge(d.Active.Spec, record.Total(target)),
 		Canary:       d.OnTrial() && !slices.ContainsFunc(d.Members, func(m *record.Member) bool { return proves(m) && ofActiveRevision(d, m) }),
 		FixedAddress: spec.EndsBeforeReplacing(d.Active.Spec),

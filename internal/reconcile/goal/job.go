@@ -54,7 +54,7 @@ func (g Goal) updateJob() *Job {
 			givenUp += awaited
 		}
 	}
-	granted := updateJobFallback(d, onDemand, awaitedSpot, lacking)
+	granted := updateJobFallback(d, g.Budget, onDemand, awaitedSpot, lacking)
 	for _, group := range slices.Backward(owing) {
 		// It is given up if it owes work that has been withdrawn, or that on-demand instances are to do.
 		if free := lacking + givenUp; job.kept[group] && (free < 0 || free < granted && !group.Public.Fallback) {
@@ -81,14 +81,14 @@ func (g Goal) mayDeliver(group *record.Group) bool {
 
 // updateJobFallback returns how many more on-demand instances a job may launch. It has some
 // already, and awaits some from Spot. Each runs until its work is over, and is not given back before.
-func updateJobFallback(d *record.Draft, onDemand, awaitedSpot, lacking int32) (granted int32) {
+func updateJobFallback(d *record.Draft, budget *Budget, onDemand, awaitedSpot, lacking int32) (granted int32) {
 	policy, state := d.Active.Spec.Fallback, cmp.Or(d.Progress.Fallback, &statepb.Fallback{})
 	unplaced := max(0, awaitedSpot+lacking)
 	most := max(onDemand, min(onDemand+unplaced, policy.GetMaxCapacity()))
 	if retry := d.Retry(statepb.Operation_OPERATION_CREATE_FALLBACK, ""); !d.Passed(retry.GetRetryTime(), 0) && !record.IsTransient(retry.Failure) {
 		most = onDemand
 	}
-	capacity := max(onDemand, min(state.Capacity, most))
+	capacity := max(onDemand, min(state.Capacity+state.Withheld, most))
 	var shortSince *timestamppb.Timestamp
 	if asked := awaitedSpot > 0 || len(failedCreates(d)) > 0; asked && unplaced > 0 && policy != nil && d.Started() {
 		shortSince = cmp.Or(state.ShortSince, d.Stamp())
@@ -101,7 +101,8 @@ func updateJobFallback(d *record.Draft, onDemand, awaitedSpot, lacking int32) (g
 			capacity = most
 		}
 	}
-	if capacity > state.Capacity {
+	allowed := budget.allowCover(d, onDemand, capacity)
+	if state.Withheld, capacity = capacity-allowed, allowed; capacity > state.Capacity {
 		announceFallback(d, state.Capacity, capacity)
 	}
 	setFallback(d, state, capacity, shortSince)

@@ -136,6 +136,13 @@ func (g Goal) choose(s survey, fruitless bool) {
 	}
 
 	plan := market.Choose(in)
+	if g.Budget != nil {
+		free := plan
+		in.MaxCost = new(g.Budget.beyondOnDemand(d))
+		plan = market.Choose(in)
+		next.WithheldSpares = max(0, free.Total()-plan.Total())
+		next.WithheldOnDemand = max(0, free.OnDemand-plan.OnDemand-next.WithheldSpares)
+	}
 	for i, units := range plan.Spot {
 		if pool := s.offers[i].key; units > 0 {
 			next.Pools = append(next.Pools, &statepb.PoolShare{InstanceType: pool.Type, Zone: pool.Zone, Capacity: units})
@@ -150,7 +157,7 @@ func (g Goal) choose(s survey, fruitless bool) {
 		d.Emit(spotdv1.EventType_EVENT_TYPE_PLACEMENT, "for availability %s, aims at %s", d.Active.Spec.GetAvailability(), describe(next, onDemand))
 	}
 	d.Progress.Placement = next
-	setFallback(d, cmp.Or(d.Progress.Fallback, &statepb.Fallback{}), onDemand, nil)
+	setFallback(d, &statepb.Fallback{Capacity: int32(asked), StartTime: d.Progress.Fallback.GetStartTime()}, onDemand, nil)
 }
 
 // usableNotice is how long an instance still serves once spotd has heard of its interruption. One that drains stops at once.

@@ -20,7 +20,7 @@ type demand struct {
 
 // updateTarget takes the target from a hold, or else from the spec and its scaling.
 // One that others have set stands instead where on_drift says so, until a user names another or scaling reaches it.
-func updateTarget(d *record.Draft, readings []Reading, needsSamples bool) {
+func updateTarget(d *record.Draft, budget *Budget, readings []Reading, needsSamples bool) {
 	target := d.Progress.Target
 	was, wasFrom := target.Value, target.Source
 	asked := updateScaling(d, readings, needsSamples)
@@ -30,6 +30,12 @@ func updateTarget(d *record.Draft, readings []Reading, needsSamples bool) {
 
 	if asked = followState(d, asked); d.Active.Job() {
 		asked = demand{capacity: d.Active.WorkLeft(d.Progress.Job), source: record.FromJob}
+	}
+	if target.Withheld = 0; asked.source == record.FromSchedule || asked.source == record.FromMetric || asked.source == record.FromHold {
+		if allowed := budget.allowTarget(d, asked.capacity); allowed < asked.capacity {
+			target.Withheld, asked.capacity = asked.capacity-allowed, allowed
+			asked.reason += ", but max_hourly_cost allows no more"
+		}
 	}
 	declared := spec.TargetsFor(d.Active.Spec, asked.capacity)
 	switch {

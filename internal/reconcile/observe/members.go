@@ -29,9 +29,9 @@ func observeMembers(d *record.Draft, o *cloud.Observation) {
 		case m.Ended():
 			named := group != nil && group.InstanceID == m.ID()
 			// A job must not count it again if a stale read brings it back.
-			return seen == nil && !named && !d.Active.Job() && d.OlderThanStaleness(m.EndTime)
+			forget = seen == nil && !named && !d.Active.Job() && d.OlderThanStaleness(m.EndTime)
 		case seen == nil:
-			return observeMissing(d, m, group)
+			forget = observeMissing(d, m, group)
 		case isStale(m, seen):
 		case seen.LaunchTime.Equal(m.Instance.LaunchTime.AsTime()) && goesBackwards(m, seen) && (m.Presence != record.Regressed || !d.Confirmed(d.Count(m.Confirmation))):
 			m.Readying().Suspect(record.Regressed) // launch times are whole seconds, so a quick stop and start can look like this
@@ -39,7 +39,10 @@ func observeMembers(d *record.Draft, o *cloud.Observation) {
 			observeMember(d, m, seen, sources)
 			observeTargets(d, m, o.TargetGroups)
 		}
-		return false
+		if forget {
+			forgetRun(m)
+		}
+		return forget
 	})
 }
 
@@ -80,6 +83,7 @@ func observeMissing(d *record.Draft, m *record.Member, group *cloud.Group) (forg
 	default:
 		d.Progress.OneTime.Unknown = true
 	}
+	endMissingRun(m, m.Confirmation.Since.AsTime())
 	instance := m.Edit().Instance
 	instance.State, instance.StateReason = string(cloud.Terminated), "EC2 no longer lists it"
 	m.Leaving().End()
@@ -100,6 +104,7 @@ func observeMember(d *record.Draft, m *record.Member, seen *cloud.Instance, sour
 	m.Readying().See()
 	first, was, wasLive := m.Instance.LaunchTime == nil, stateOf(m), m.Live()
 	restarted := !first && (seen.LaunchTime.After(m.Instance.LaunchTime.AsTime()) || !wasLive && (seen.State == cloud.Pending || seen.State == cloud.Running))
+	observeRun(d, m, seen)
 	copyMemberFacts(m, seen)
 	if m.Blueprint == 0 {
 		sources.trace(m, seen)
@@ -138,7 +143,7 @@ func copyMemberFacts(m *record.Member, seen *cloud.Instance) {
 	i := m.Instance
 	if stateOf(m) == seen.State && i.StateReason == seen.StateReason && i.LaunchTime.AsTime().Equal(seen.LaunchTime) &&
 		i.Type == seen.Type && i.PrivateIp == seen.PrivateIP && i.PublicIp == seen.PublicIP && slices.Equal(i.Ipv6Addresses, seen.IPv6) &&
-		(i.HourlySpotPrice != 0 || seen.SpotPrice == 0) {
+		(i.HourlySpotPrice != 0 || seen.SpotPrice == 0) && (i.HourlyOnDemandPrice == seen.OnDemandPrice || seen.OnDemandPrice == 0) {
 		return
 	}
 	i = m.Edit().Instance
@@ -146,7 +151,7 @@ func copyMemberFacts(m *record.Member, seen *cloud.Instance) {
 	i.Zone, i.Type, i.Image, i.OnDemand = seen.Zone, seen.Type, seen.Image, seen.OnDemand
 	i.Subnet = cmp.Or(seen.Subnet, i.Subnet) // EC2 drops it when the instance ends
 	i.PrivateIp, i.PublicIp, i.Ipv6Addresses = seen.PrivateIP, seen.PublicIP, seen.IPv6
-	i.HourlySpotPrice = cmp.Or(i.HourlySpotPrice, seen.SpotPrice)
+	i.HourlySpotPrice, i.HourlyOnDemandPrice = cmp.Or(i.HourlySpotPrice, seen.SpotPrice), cmp.Or(seen.OnDemandPrice, i.HourlyOnDemandPrice)
 }
 
 // welcome notes what a new instance came with, and so what it still needs.

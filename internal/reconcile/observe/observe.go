@@ -54,9 +54,11 @@ func Apply(d *record.Draft, news News) {
 	if o.ChecksErr.GetClass() != d.Progress.ChecksFailure.GetClass() {
 		d.Progress.ChecksFailure = failureOf(d, o.ChecksErr)
 	}
+	gap := gapBefore(d, news.LastRead)
 	checkClaims(d, o)
 	observeGroups(d, o)
 	observeMembers(d, o)
+	accountForGap(d, o, gap)
 	findUncounted(d, o)
 	d.Learning().NoteHeld()
 	noteEmptyPools(d, o)

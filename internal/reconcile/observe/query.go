@@ -39,6 +39,9 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 	for _, g := range r.Progress.Groups {
 		closed, request := g.Phase == record.GroupClosed, g.Public.Kind == spotdv1.Kind_KIND_SPOT_INSTANCE
 		unlisted[g.Public.Id] = closed || request
+		if g.GapTime != nil {
+			q.Runs = append(q.Runs, g.Public.Id)
+		}
 		if q.Draining || r.AwaitsChecks() {
 			q.TargetGroups = append(q.TargetGroups, g.Shape.GetFleet().GetTargetGroups()...)
 		}

@@ -51,6 +51,7 @@ func conditions(v View, s *spotdv1.Status, settled bool) (list []*spotdv1.Condit
 	inTheWay, ofSomePools := obstacles(v, settled)
 	add(!settled, inTheWay...)
 	add(false, ofSomePools...)
+	add(false, costCap(d, v.Goal.Budget))
 	add(false, noSamples(d)...)
 	add(false, protected(v), draining(v), awaitsSignal(d), fallback(d, s), noOnDemand(d), diskRisks(d), blankReplacement(d), diskLoss(d), outdatedWhileStopped(v))
 	add(false, Drift(d, v.Goal)...)
@@ -123,14 +124,7 @@ func validity(d *record.Draft, s *spotdv1.Status) *spotdv1.Condition {
 	case d.Expired():
 		message := "valid_until has passed, so EC2 launches nothing more"
 		if live := lists.Filter(d.Members, (*record.Member).Live); len(live) > 0 {
-			cost := fmt.Sprintf("about $%.2f an hour", s.HourlySpotCost)
-			if s.HourlySpotCost == 0 && s.RunningCapacity > s.OnDemandCapacity {
-				cost = "an unknown Spot price"
-			}
-			message += fmt.Sprintf("; %s still running, at %s", plural(len(live), "instance"), cost)
-			if s.OnDemandCapacity > 0 {
-				message += " and the price of those that are on-demand"
-			}
+			message += fmt.Sprintf("; %s still running, at %s", plural(len(live), "instance"), anHour(s.HourlyCost))
 		}
 		fix := "delete the request, which ends its instances"
 		if !d.Active.OneTime() {

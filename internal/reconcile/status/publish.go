@@ -124,7 +124,7 @@ func details(s *spotdv1.Status) []string {
 	if s.Rollout != nil {
 		list = append(list, number(s.Rollout.UpdatedCapacity)+" up to date")
 	}
-	list = append(list, number(s.DrainingCapacity)+" draining", number(s.OnDemandCapacity)+" on-demand", "$"+number(s.HourlySpotCost)+" an hour")
+	list = append(list, number(s.DrainingCapacity)+" draining", number(s.OnDemandCapacity)+" on-demand", anHour(s.HourlyCost))
 	for _, zone := range slices.Sorted(maps.Keys(s.Zones)) {
 		list = append(list, fmt.Sprintf("%d in %s", s.Zones[zone], zone))
 	}

@@ -45,6 +45,7 @@ func count(v View) *spotdv1.Status {
 	s := &spotdv1.Status{ObservedGeneration: d.Request.Generation, TargetCapacity: record.Total(v.Goal.Target), Revision: d.Active.Revision}
 	s.TargetSource, s.TargetReason = d.Progress.Target.Source, d.Progress.Target.Reason
 	s.Job, s.Volumes = proto.CloneOf(d.Progress.Job.GetOutcomes()), volumesOf(d)
+	s.HourlyCost, s.HourlyOnDemandCost = hourlyCosts(d)
 	occupied := map[*record.Group]bool{}
 	add := func(sum *float64, amount float64, counts bool) {
 		if counts {

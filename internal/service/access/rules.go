@@ -39,6 +39,7 @@ var rules = map[string]rule{
 	spotdv1.SpotRequestService_ListInstances_FullMethodName:    scoped(Viewer),
 	spotdv1.SpotRequestService_ListEvents_FullMethodName:       scoped(Viewer),
 	spotdv1.SpotRequestService_Watch_FullMethodName:            scoped(Viewer),
+	spotdv1.SpotRequestService_GetCost_FullMethodName:          scoped(Viewer),
 	spotdv1.SpotRequestService_ListPrices_FullMethodName:       scoped(Viewer),
 	spotdv1.SpotRequestService_GetServerInfo_FullMethodName:    scoped(Viewer),
 

@@ -28,6 +28,7 @@ import (
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/engine"
 	"github.com/spotd-project/spotd/internal/inventory"
+	"github.com/spotd-project/spotd/internal/ledger"
 	"github.com/spotd-project/spotd/internal/sampler"
 	"github.com/spotd-project/spotd/internal/service"
 	"github.com/spotd-project/spotd/internal/service/access"
@@ -117,13 +118,14 @@ func (d *Daemon) Start() {
 		Store: d.Store, Account: d.Cloud, Inventory: d.Inventory, Sources: sources, Log: logger, Ceilings: opts.Ceilings,
 		Catalog: func(region string) admission.Catalog { return d.Cloud.Client(region) },
 	}
+	books := &ledger.Ledger{Store: d.Store, Account: d.Cloud, Log: logger}
 	examiner := &doctor.Doctor{Store: d.Store, Planner: admitter, Account: probe.New(d.Cloud)}
 	if opts.EventsQueue {
 		examiner.EventsQueue = queueURL
 	}
 	d.Service = service.New(service.Options{
 		Store: d.Store, Admitter: admitter, Inventory: d.Inventory, Log: logger, Region: d.Cloud.DefaultRegion(),
-		Doctor: examiner, Live: e.Live,
+		Doctor: examiner, Ledger: books, Live: e.Live,
 	})
 	d.Server = d.Service.NewServer(identify)
 
@@ -138,6 +140,7 @@ func (d *Daemon) Start() {
 	running.Go(func() { _ = d.Server.Serve(listener) }) // It fails only if Stop came first.
 	if !opts.NoEngine {
 		running.Go(func() { e.Run(ctx) })
+		running.Go(func() { books.Keep(ctx) })
 	}
 	if opts.EventsQueue {
 		running.Go(func() { _ = d.Cloud.Notices(ctx, queueURL, e.Notify) }) // It fails only for a malformed URL.

@@ -1,0 +1,87 @@
+package cost
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/spotd-project/spotd/internal/lists"
+	"github.com/spotd-project/spotd/internal/market"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// tolerance keeps rounding from costing a whole instance.
+const tolerance = 1e-9
+
+// A Rate is what one instance costs an hour in one pool, and the capacity that it provides.
+type Rate struct{ Hourly, Weight float64 }
+
+func (r Rate) perUnit() float64 { return r.Hourly / r.Weight }
+
+// Rates are those of the pools that some capacity may be launched in. Without any, its cost is unknown, and each sum is 0.
+type Rates []Rate
+
+// Least returns what a capacity costs an hour in the cheapest pool.
+func (r Rates) Least(capacity float64) float64 { return r.Cheapest().Mean(capacity) }
+
+// Mean returns what a capacity costs an hour if it is spread evenly.
+func (r Rates) Mean(capacity float64) float64 {
+	return capacity * lists.Mean(lists.Map(r, Rate.perUnit))
+}
+
+// Most returns the most that a capacity costs an hour in any one pool, in whole instances.
+func (r Rates) Most(capacity float64) (most float64) {
+	for _, rate := range r {
+		most = max(most, math.Ceil(capacity/rate.Weight-tolerance)*rate.Hourly)
+	}
+	return most
+}
+
+// Cheapest returns the rates with the lowest price for one unit.
+func (r Rates) Cheapest() Rates {
+	if len(r) == 0 {
+		return nil
+	}
+	least := slices.Min(lists.Map(r, Rate.perUnit))
+	return lists.Filter(r, func(rate Rate) bool { return rate.perUnit() <= least+tolerance })
+}
+
+// A Quote is what new instances would cost in some pools.
+type Quote struct {
+	Spot, OnDemand Rates
+	// Assumed is set if an on-demand price is unknown, and is taken to be a multiple of the Spot price.
+	Assumed bool
+	// Partial is set if an instance type has no price at all.
+	Partial bool
+}
+
+// QuoteOf prices the pools that name their instance types. One without a zone counts once in each zone.
+func QuoteOf(pools []*statepb.Pool, prices []*statepb.PoolPrice) (q Quote) {
+	byType := map[string][]*statepb.PoolPrice{}
+	for _, price := range prices {
+		byType[price.InstanceType] = append(byType[price.InstanceType], price)
+	}
+	var outbid Rates // above their pools' max_price
+	for _, pool := range pools {
+		q.Partial = q.Partial || byType[pool.InstanceType] == nil
+		for _, price := range byType[pool.InstanceType] {
+			if weight := cmp.Or(pool.GetWeight(), 1); pool.Zone == "" || pool.Zone == price.Zone {
+				if limit, err := strconv.ParseFloat(pool.MaxPrice, 64); err == nil && price.Spot > limit {
+					outbid = append(outbid, Rate{price.Spot, weight})
+				} else {
+					q.Spot = append(q.Spot, Rate{price.Spot, weight})
+				}
+				q.OnDemand = append(q.OnDemand, Rate{cmp.Or(price.OnDemand, price.Spot*market.AssumedOnDemandRatio), weight})
+				q.Assumed = q.Assumed || price.OnDemand == 0
+			}
+		}
+	}
+	if q.Spot == nil {
+		q.Spot = outbid
+	}
+	return q
+}
+
+// Exceeds reports whether a cost is above a limit by more than rounding.
+func Exceeds(cost, limit float64) bool { return cost > limit+tolerance }

@@ -1,0 +1,103 @@
+package goal
+
+import (
+	"cmp"
+	"sort"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cost"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/spec"
+)
+
+// This file keeps a request within its max_hourly_cost. The cap only ever stops a rise: it never
+// takes back a target or on-demand cover because prices have moved. EC2 chooses the pools, so
+// capacity that has yet to launch is priced at the dearest. As it lands in cheaper ones, there is room for more.
+
+// A Budget is a request's cap, and what the instances that it keeps cost an hour.
+type Budget struct {
+	Cap                      float64
+	quote                    cost.Quote
+	spot, onDemand, fallback holding
+}
+
+// A holding is some running capacity and its cost an hour.
+type holding struct{ capacity, cost float64 }
+
+// costOf returns what a capacity costs, if what the holding lacks of it is launched at some rates.
+func (h holding) costOf(capacity float64, rates cost.Rates) float64 {
+	return h.cost + rates.Most(max(0, capacity-h.capacity))
+}
+
+// budgetOf returns nil for a request without a cap. Instances that are being replaced
+// are left out, since a rollout or an interruption has to overlap them with their successors.
+func budgetOf(d *record.Draft) *Budget {
+	limit, ok := spec.CostCap(d.Active.Spec)
+	if !ok || d.Deleting() {
+		return nil
+	}
+	b := &Budget{Cap: limit, quote: record.Quote(d, d.Progress.Prices)}
+	if d.Active.Spec.GetFleet().GetOnDemandStrategy() != spotdv1.OnDemandStrategy_ON_DEMAND_STRATEGY_PRIORITIZED {
+		b.quote.OnDemand = b.quote.OnDemand.Cheapest()
+	}
+	for _, m := range d.Members {
+		if !m.Live() || m.Instance.LaunchTime == nil || m.Retirement != record.NotRetired || m.Doomed() || Outdated(d, m) {
+			continue
+		}
+		h, rates := &b.spot, b.quote.Spot
+		if m.Group.Public.Fallback {
+			h, rates = &b.fallback, b.quote.OnDemand
+		} else if m.Instance.OnDemand {
+			h, rates = &b.onDemand, b.quote.OnDemand
+		}
+		h.capacity, h.cost = h.capacity+m.Instance.Weight, h.cost+cmp.Or(m.Price(), rates.Most(m.Instance.Weight))
+	}
+	return b
+}
+
+// Spent returns what the instances that the request keeps cost an hour.
+func (b *Budget) Spent() float64 { return b.spot.cost + b.onDemand.cost + b.fallback.cost }
+
+// Priced reports whether anything is known of what new instances would cost.
+func (b *Budget) Priced() bool { return len(b.quote.Spot) > 0 }
+
+// largest returns the highest amount from least to most that fits, or least if none does.
+func largest(least, most int32, fits func(int32) bool) int32 {
+	return least + int32(sort.Search(int(most-least), func(i int) bool { return !fits(least + int32(i) + 1) })) //nolint:gosec // at most most
+}
+
+// allowTarget returns as much of a capacity that scaling or a hold calls for as the cap allows.
+func (b *Budget) allowTarget(d *record.Draft, asked int32) int32 {
+	if b == nil {
+		return asked
+	}
+	granted := min(asked, max(d.Active.Spec.GetCapacity(), record.Total(d.Progress.Target.Value)))
+	if !b.Priced() {
+		if d.Active.LeavesTypesToEC2() { // only a launch tells what EC2 chooses
+			return max(granted, min(asked, 1))
+		}
+		return granted
+	}
+	cover := float64(d.Progress.Fallback.GetCapacity())
+	return largest(granted, asked, func(capacity int32) bool {
+		t := spec.TargetsFor(d.Active.Spec, capacity)
+		total := b.spot.costOf(float64(t.Spot)-cover, b.quote.Spot) + b.onDemand.costOf(float64(t.OnDemand), b.quote.OnDemand) + b.fallback.costOf(cover, b.quote.OnDemand)
+		return !cost.Exceeds(total, max(b.Cap, b.Spent())) // spares that run already can serve the target at no cost
+	})
+}
+
+// beyondOnDemand returns what the cap leaves once the on-demand part of the target is paid for.
+func (b *Budget) beyondOnDemand(d *record.Draft) float64 {
+	return b.Cap - b.onDemand.costOf(float64(d.Progress.Target.Value.GetOnDemand()), b.quote.OnDemand)
+}
+
+// allowCover returns as much of some on-demand cover as the cap allows, and never less than a request has.
+// It keeps nothing back for the Spot capacity that is missing, since that may be long in coming.
+func (b *Budget) allowCover(d *record.Draft, have, wanted int32) int32 {
+	if b == nil {
+		return wanted
+	}
+	return largest(min(have, wanted), wanted, func(capacity int32) bool {
+		return b.Priced() && !cost.Exceeds(b.spot.cost+b.fallback.costOf(float64(capacity), b.quote.OnDemand), b.beyondOnDemand(d))
+	})
+}
