@@ -65,7 +65,7 @@ type bill struct {
 
 // keep adds an instance that runs.
 func (b *bill) keep(m *record.Member) {
-	if b.all.AddHour(m.Price()); !m.Instance.OnDemand {
+	if b.all.AddHour(record.PriceOf(m)); !m.Instance.OnDemand {
 		b.spot += m.Instance.HourlySpotPrice
 	}
 }
@@ -73,9 +73,9 @@ func (b *bill) keep(m *record.Member) {
 // relaunch adds an instance that takes another's place, and probably its pool.
 func (b *bill) relaunch(m *record.Member, p pricing) {
 	if today := record.PriceIn(p.list, m.SpotPool()); m.Instance.OnDemand {
-		b.all.AddHour(cmp.Or(today.GetOnDemand(), m.Price()))
+		b.all.AddHour(cmp.Or(today.GetOnDemand(), record.PriceOf(m)))
 	} else {
-		price := cmp.Or(today.GetSpot(), m.Price())
+		price := cmp.Or(today.GetSpot(), record.PriceOf(m))
 		b.all.AddHour(price)
 		b.spot += price
 	}

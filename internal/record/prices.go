@@ -24,8 +24,8 @@ func PriceIn(prices []*statepb.PoolPrice, pool SpotPool) *statepb.PoolPrice {
 	return prices[i]
 }
 
-// Price returns what the instance costs an hour while it runs, at the latest price that the request has. It is 0 if there is none.
-func (m *Member) Price() float64 {
+// PriceOf returns what an instance costs an hour while it runs, at the latest price that the request has. It is 0 if there is none.
+func PriceOf(m *Member) float64 {
 	current := PriceIn(m.draft.Progress.Prices, m.SpotPool())
 	if m.Instance.OnDemand {
 		return cmp.Or(m.Instance.HourlyOnDemandPrice, current.GetOnDemand())
@@ -48,8 +48,8 @@ func Quote(d *Draft, prices []*statepb.PoolPrice) cost.Quote {
 	for _, m := range d.Members {
 		if pool := m.SpotPool(); m.Blueprint != 0 && m.UpToDate() && !chosen[pool] {
 			chosen[pool], pools = true, append(pools, &statepb.Pool{InstanceType: pool.Type, Zone: pool.Zone, Weight: &m.Instance.Weight})
-			if PriceIn(known, pool) == nil && !m.Instance.OnDemand && m.Price() > 0 { // the next read brings it
-				prices = append(slices.Clip(prices), &statepb.PoolPrice{InstanceType: pool.Type, Zone: pool.Zone, Spot: m.Price()})
+			if PriceIn(known, pool) == nil && !m.Instance.OnDemand && PriceOf(m) > 0 { // the next read brings it
+				prices = append(slices.Clip(prices), &statepb.PoolPrice{InstanceType: pool.Type, Zone: pool.Zone, Spot: PriceOf(m)})
 			}
 		}
 	}

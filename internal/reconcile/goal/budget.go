@@ -50,7 +50,7 @@ func budgetOf(d *record.Draft) *Budget {
 		} else if m.Instance.OnDemand {
 			h, rates = &b.onDemand, b.quote.OnDemand
 		}
-		h.capacity, h.cost = h.capacity+m.Instance.Weight, h.cost+cmp.Or(m.Price(), rates.Most(m.Instance.Weight))
+		h.capacity, h.cost = h.capacity+m.Instance.Weight, h.cost+cmp.Or(record.PriceOf(m), rates.Most(m.Instance.Weight))
 	}
 	return b
 }

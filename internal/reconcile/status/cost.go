@@ -17,22 +17,30 @@ func hourlyCosts(d *record.Draft) (all, onDemand *spotdv1.Charge) {
 		if !m.Live() || m.Instance.LaunchTime == nil {
 			continue
 		}
-		if total.AddHour(m.Price()); m.Instance.OnDemand {
-			part.AddHour(m.Price())
+		if total.AddHour(record.PriceOf(m)); m.Instance.OnDemand {
+			part.AddHour(record.PriceOf(m))
 		}
 	}
 	return total.Public(), part.Public()
+}
+
+// dollars keeps more than cents only of small sums.
+func dollars(sum float64) string {
+	if sum < 1 {
+		return "$" + number(sum)
+	}
+	return fmt.Sprintf("$%.2f", sum)
 }
 
 // anHour puts an hourly cost into words.
 func anHour(c *spotdv1.Charge) string {
 	switch {
 	case c.GetUnpricedHours() == 0:
-		return "$" + number(c.GetKnownDollars()) + " an hour"
+		return dollars(c.GetKnownDollars()) + " an hour"
 	case c.GetKnownDollars() == 0:
 		return "an unknown price"
 	}
-	return "more than $" + number(c.GetKnownDollars()) + " an hour"
+	return "more than " + dollars(c.GetKnownDollars()) + " an hour"
 }
 
 // costCap says what max_hourly_cost withholds, or that the request costs more than it.
@@ -60,7 +68,7 @@ func costCap(d *record.Draft, budget *goal.Budget) *spotdv1.Condition {
 		return lasting(spotdv1.Reason_REASON_COST_CAP, "the "+limit+" withholds "+what, byEditing(d, "raise max_hourly_cost, or add cheaper instance types"))
 	case cost.Exceeds(budget.Spent(), budget.Cap):
 		return lasting(spotdv1.Reason_REASON_COST_CAP,
-			fmt.Sprintf("the instances cost $%s an hour, which is above the %s; spotd ends none for that", number(budget.Spent()), limit),
+			fmt.Sprintf("the instances cost %s an hour, which is above the %s; spotd ends none for that", dollars(budget.Spent()), limit),
 			byEditing(d, "ask for less, or raise max_hourly_cost"))
 	}
 	return nil
