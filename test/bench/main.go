@@ -28,7 +28,8 @@ type row struct {
 }
 
 var targets = []row{
-	{"plan", "100 Spot Fleets with no changes, beside Terraform", plan, true},
+	{"plan", "100 Spot Fleets of 10 with no changes, beside Terraform", plan, true},
+	{"release", "300 fleets of 20 with no rate limits, beside the last release", release, false},
 	{"converge", "create and resize 100 Spot Fleets on the realistic profile", converge, true},
 	{"scale", "one scale among 1,000 fleets, from the RPC to EC2", scale, false},
 	{"warning", "interruptions among 1,000 fleets, from the warning to the call for a replacement", warning, false},

@@ -95,22 +95,19 @@ func timePlan(b *bench, sim *harness.Sim, cmd *exec.Cmd) (r planRun) {
 
 // plan fails if either side finds a change.
 func plan(b *bench) {
+	const capacity = 10
 	peer := newPeerSite(b, ec2sim.Instant)
-	provider := peer.providerPeak(peer.command(created, "apply", "-auto-approve"))
-	theirs := repeat(b.runs, func() planRun { return timePlan(b, peer.sim, peer.command(created, "plan", "-detailed-exitcode")) })
+	provider := peer.providerPeak(peer.command(capacity, "apply", "-auto-approve"))
+	theirs := repeat(b.runs, func() planRun { return timePlan(b, peer.sim, peer.command(capacity, "plan", "-detailed-exitcode")) })
 
 	s := startSite(b, ec2sim.Instant)
-	planAt := func(capacity int) []planRun {
-		s.apply(specs("spot-fleet", fleets, capacity))
-		return repeat(b.quickRuns(), func() planRun {
-			return timePlan(b, s.sim, s.daemon.Command("spotcli", "plan", "-f", specFile, "--detailed-exitcode"))
-		})
-	}
-	ours := planAt(created)
+	s.apply(specs("spot-fleet", fleets, capacity))
+	ours := repeat(b.quickRuns(), func() planRun {
+		return timePlan(b, s.sim, s.daemon.Command("spotcli", "plan", "-f", specFile, "--detailed-exitcode"))
+	})
 	wantLess("time", medianOf(ours, planRun.time), "Terraform", medianOf(theirs, planRun.time), 50)
 	wantLess("EC2 calls", medianOf(ours, planRun.cost), "Terraform", medianOf(theirs, planRun.cost), 20)
 	wantLess("peak memory", peakMemory(s.daemon.PID()), "its provider", provider, 10)
-	note("time with 10 instances in each fleet", medianOf(planAt(10), planRun.time))
 }
 
 type convergence struct {

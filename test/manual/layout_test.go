@@ -31,11 +31,12 @@ var mayImport = map[string][]string{
 	"scaling": {},
 	"cost":    {},
 
-	"cloud":                   {},
-	"cloud/aws":               {"cloud", "spec", "cloud/aws/internal/conv"},
-	"cloud/aws/inspect":       {"cloud", "spec", "cloud/aws/internal/conv", "cloud/aws"},
-	"cloud/aws/probe":         {"cloud", "spec", "cloud/aws/internal/conv", "cloud/aws"},
-	"cloud/aws/internal/conv": {},
+	"cloud":                     {},
+	"cloud/aws":                 {"cloud", "spec", "cloud/aws/internal/conv", "cloud/aws/internal/ec2xml"},
+	"cloud/aws/internal/ec2xml": {},
+	"cloud/aws/inspect":         {"cloud", "spec", "cloud/aws/internal/conv", "cloud/aws"},
+	"cloud/aws/probe":           {"cloud", "spec", "cloud/aws/internal/conv", "cloud/aws"},
+	"cloud/aws/internal/conv":   {},
 
 	"reconcile/observe":  {"cloud"},
 	"reconcile/goal":     {"spec"},

@@ -112,7 +112,7 @@ func TestTodaysDaemonTakesOverFromTheRelease(t *testing.T) {
 		wantEventsKept(t, r.Client().SpotRequestServiceClient, shown)
 
 		r.Stop()
-		r.BinDir = releaseBinDir(t)
+		r.BinDir = harness.ReleaseBinDir(t)
 		if got := harness.Run(t, r.Command("spotd", r.Flags...)); got.Code == 0 || !strings.Contains(got.Stderr, "it has format 2") {
 			t.Errorf("the release does not refuse the upgraded state: %+v", got)
 		}
@@ -147,7 +147,7 @@ func TestTheReleasesSpotcliWorksWithTodaysDaemon(t *testing.T) {
 	t.Parallel()
 	sim := harness.StartSim(t, ec2sim.Options{})
 	d := harness.StartDaemon(t, sim.URL)
-	d.BinDir = releaseBinDir(t)
+	d.BinDir = harness.ReleaseBinDir(t)
 	lines := []string{"capacity: 2", "rollout: {ready: signal}", slowDrain}
 	d.WriteFile("web.yaml", scenario.File("web", lines...))
 	d.WriteFile("new.yaml", scenario.File("web", append(lines, newImage)...))

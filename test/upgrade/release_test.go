@@ -7,10 +7,8 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -23,29 +21,6 @@ import (
 	"github.com/spotd-project/spotd/test/internal/harness"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
-
-// releaseCommit is the last release, which stores format 1.
-const releaseCommit = "b97c876"
-
-var building sync.Mutex
-
-// releaseBinDir builds the release from the repository's history, once.
-func releaseBinDir(t *testing.T) string {
-	t.Helper()
-	building.Lock()
-	defer building.Unlock()
-	dir := filepath.Join(harness.Root(t), ".tools", "release-"+releaseCommit)
-	if _, err := os.Stat(dir); err == nil {
-		return dir
-	}
-	const script = `git archive "$1" | tar -x -C "$2" && go -C "$2" build -o "$3.new/" ./cmd/spotd ./cmd/spotcli && mv "$3.new" "$3"`
-	build := exec.Command("sh", "-c", script, "sh", releaseCommit, t.TempDir(), dir)
-	build.Dir = harness.Root(t)
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("building %s: %v\n%s", releaseCommit, err, out)
-	}
-	return dir
-}
 
 // A release is the last release's spotd and spotcli, on a simulator, in real time.
 type release struct {
@@ -79,7 +54,7 @@ func startRelease(t *testing.T, flags ...string) *release {
 	r := &release{t: t}
 	r.sim = harness.StartSim(t, simOptions, r.trapCalls)
 	r.Daemon = harness.NewDaemon(t, r.sim.URL, flags...)
-	r.BinDir = releaseBinDir(t)
+	r.BinDir = harness.ReleaseBinDir(t)
 	r.Start()
 	r.api = r.Client()
 	return r

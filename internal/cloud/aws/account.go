@@ -25,6 +25,7 @@ import (
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
 )
 
 const (
@@ -86,7 +87,7 @@ type Region struct {
 func (a *Account) newRegion(name string) *Region {
 	sdk := &api{region: name, limiter: limiter{factor: cmp.Or(a.opts.RateFactor, 1)}}
 	sdk.config = a.intercepted(name, &sdk.limiter)
-	sdk.ec2Client = (*bareEC2)(ec2.NewFromConfig(sdk.config))
+	sdk.ec2Client = (*bareEC2)(ec2.NewFromConfig(sdk.config, ec2xml.Install))
 	sdk.elb = elb.NewFromConfig(sdk.config)
 	sdk.getParameters = ssm.NewFromConfig(sdk.config).GetParameters
 

@@ -30,6 +30,29 @@ func BinDir(t T) string {
 	return dir
 }
 
+// ReleaseCommit is the last release, which stores format 1.
+const ReleaseCommit = "b97c876"
+
+var buildingRelease sync.Mutex
+
+// ReleaseBinDir returns a directory with the last release's spotd and spotcli. It builds them from the repository's history, once.
+func ReleaseBinDir(t T) string {
+	t.Helper()
+	buildingRelease.Lock()
+	defer buildingRelease.Unlock()
+	dir := filepath.Join(Root(t), ".tools", "release-"+ReleaseCommit)
+	if _, err := os.Stat(dir); err == nil {
+		return dir
+	}
+	const script = `git archive "$1" | tar -x -C "$2" && go -C "$2" build -o "$3.new/" ./cmd/spotd ./cmd/spotcli && mv "$3.new" "$3"`
+	build := exec.Command("sh", "-c", script, "sh", ReleaseCommit, TempDir(t), dir)
+	build.Dir = Root(t)
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building %s: %v\n%s", ReleaseCommit, err, out)
+	}
+	return dir
+}
+
 var root = sync.OnceValues(func() (string, error) {
 	goMod, err := exec.Command("go", "env", "GOMOD").Output()
 	return filepath.Dir(strings.TrimSpace(string(goMod))), err
