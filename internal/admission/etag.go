@@ -37,6 +37,7 @@ var premises = []premise{
 	{givenEdits, poolsOf, func([]*edit) string { return "an alias has moved, or EC2 offers other pools" }},
 	{prunedEdits, identityOf, blamePruned},
 	{prunedEdits, storedOf, blameLastChange},
+	{prunedEdits, holdOf, func([]*edit) string { return "a request to prune was given a hold, or its hold has changed" }},
 	{(*batch).all, disksOf, blameDisks},
 	{prunedEdits, volumesOf, func([]*edit) string { return "a request to prune has other persistent volumes" }},
 	{givenEdits, outsideOf, blameOutside},
@@ -134,6 +135,10 @@ func edited(r *state.Record) *statepb.Desired {
 	}
 }
 
+func holdOf(e *edit) []proto.Message {
+	return []proto.Message{&statepb.Desired{Hold: e.stored.Desired.Hold}}
+}
+
 func poolsOf(e *edit) []proto.Message { return []proto.Message{e.resolved} }
 
 func disksOf(e *edit) []proto.Message {
@@ -170,10 +175,11 @@ func blameExistence(edits []*edit) string {
 }
 
 func blamePruned(edits []*edit) string {
+	const orScope = " (a plan by a caller with another scope prunes other requests)"
 	if len(edits) == 0 {
-		return "the requests to prune have changed, and now there are none"
+		return "the requests to prune have changed, and now there are none" + orScope
 	}
-	return "the requests to prune have changed, and are now " + refusal.FirstFew(lists.Map(edits, func(e *edit) string { return e.name }))
+	return "the requests to prune have changed, and are now " + refusal.FirstFew(lists.Map(edits, func(e *edit) string { return e.name })) + orScope
 }
 
 // blameLastChange needs no time for the plan: if any change came after it, the last one did.

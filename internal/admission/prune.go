@@ -105,7 +105,7 @@ func (b *batch) evaluatePruned() {
 		// A preview leaves out those that a rollout or a scale-in is ending already, but whoever agrees to a deletion answers for them all.
 		impact.RemovedInstances = int32(len(e.refreshed.Record.Instances())) //nolint:gosec // a count of instances
 		e.plan = &spotdv1.Plan{Name: e.name, Kind: specOf(e.stored).Kind, Action: spotdv1.Action_ACTION_DELETE, Impact: impact}
-		// One consent covers both, so volumes are at stake with the instances, and otherwise only if the caller asks.
+		// Consent to lose an instance's disks also deletes the persistent volumes, so the plan shows them as lost whenever that consent is needed.
 		b.setDeletion(e, impact.DiscardsDisks)
 	}
 }

@@ -57,12 +57,8 @@ func (p *pruning) begin(ctx context.Context, c *client.Client, files *specFiles,
 	if !p.wanted {
 		return nil
 	}
-	// A daemon that knows the selector refuses it with no requests. An earlier one would apply the files and delete nothing.
-	switch _, err := c.Plan(ctx, &spotdv1.PlanRequest{PruneSelector: p.selector()}); {
-	case err == nil:
-		return errors.New("this spotd is too old for --prune, and would ignore it; upgrade spotd, or leave the flag out")
-	case client.Reason(err) != spotdv1.ErrorReason_ERROR_REASON_INVALID:
-		return err
+	if prunes, err := daemonPrunes(ctx, c, p.selector()); !prunes {
+		return cmp.Or(err, errors.New("this spotd is too old for --prune, and would ignore it; upgrade spotd, or leave the flag out"))
 	}
 	for i, r := range files.Requests {
 		if !p.parsed.Matches(r.GetLabels()) {
@@ -73,6 +69,15 @@ func (p *pruning) begin(ctx context.Context, c *client.Client, files *specFiles,
 	return nil
 }
 
+// daemonPrunes plans no requests. A daemon that knows the selector refuses that, while an earlier one ignores the selector.
+func daemonPrunes(ctx context.Context, c *client.Client, selector string) (bool, error) {
+	_, err := c.Plan(ctx, &spotdv1.PlanRequest{PruneSelector: selector})
+	if client.Reason(err) == spotdv1.ErrorReason_ERROR_REASON_INVALID {
+		return true, nil
+	}
+	return false, err
+}
+
 // confirmPruning returns the etag of the plan that the user agreed to. A plan that deletes nothing needs
 // no answer, and its etag still keeps the apply from deleting what has come to match since.
 func confirmPruning(ctx context.Context, a *app, c *client.Client, files *specFiles, apply *spotdv1.ApplyRequest) (string, error) {
@@ -80,9 +85,12 @@ func confirmPruning(ctx context.Context, a *app, c *client.Client, files *specFi
 		return "", errors.New("there is no terminal to ask on; to prune, add --yes, or the --plan-etag of a plan that you have read")
 	}
 	response, err := files.plan(ctx, c, apply.GetPruneSelector())
+	if err != nil {
+		return "", err
+	}
 	deletions := lists.Filter(response.GetPlans(), func(p *spotdv1.Plan) bool { return p.GetAction() == spotdv1.Action_ACTION_DELETE })
 	if len(deletions) == 0 {
-		return response.GetEtag(), err
+		return response.GetEtag(), nil
 	}
 	a.log.Print(view.View{Palette: a.log.Palette, Now: a.view().Now}.Plans(response.GetPlans())...)
 	var instances int32

@@ -48,6 +48,18 @@ func (s *Steps) Add(kind Kind, time int64, count int32) {
 	}
 }
 
+// Split returns the steps that make up the running time before a moment, and those that make up the rest.
+func (s Steps) Split(time int64) (before, after Steps) {
+	for at, count := range s {
+		if at.time < time {
+			before.Add(at.Kind, at.time, count)
+			before.Add(at.Kind, time, -count)
+		}
+		after.Add(at.Kind, max(at.time, time), count)
+	}
+	return before, after
+}
+
 // List returns the steps for storing, in no order.
 func (s Steps) List() (list []*statepb.Step) {
 	for at, count := range s {

@@ -95,9 +95,6 @@ func (s Sum) Plus(other Sum) Sum {
 	}
 }
 
-// Priced reports whether the price of every second is known.
-func (s Sum) Priced() bool { return s.Saved.Unpriced == 0 && s.OnDemand.Unpriced == 0 }
-
 // Row returns the sum as a row of a report.
 func (s Sum) Row(key string) *spotdv1.CostRow {
 	return &spotdv1.CostRow{
@@ -139,8 +136,8 @@ func sumOf(d *statepb.SheetDay) Sum {
 // Days has a sum for each day.
 type Days map[Day]Sum
 
-// Charge adds a span, second by second at the prices of its time.
-func (d Days) Charge(span Span, tariff Tariff) {
+// AddSpan adds a span, second by second at the prices of its time.
+func (d Days) AddSpan(span Span, tariff Tariff) {
 	for from := span.From; from < span.Until; {
 		day := Day(from / secondsInDay)
 		spot, changes := tariff.spotAt(from)

@@ -29,10 +29,13 @@ const (
 	// One is due after this time, or this many commits with postings, which are held in memory.
 	bookingInterval = 24 * time.Hour
 	manyPostings    = 5000
-	// While a price is unknown, a booking waits for up to this many times as long, since it would make that final.
-	patience = 7
-	// retryInterval is how often AWS is asked for that price meanwhile.
+
+	// A booking makes an unknown price final. So it waits for patience first, and asks AWS again at each retryInterval.
+	patience      = 7 * bookingInterval
 	retryInterval = time.Hour
+	// It waits no longer once EC2 is about to forget the Spot prices, or the postings take much memory.
+	longestWait  = 80 * bookingInterval
+	mostPostings = 10 * manyPostings
 )
 
 // A Ledger is the account of one store's requests.
@@ -44,54 +47,64 @@ type Ledger struct {
 
 // Keep books the ledger whenever that is due, until ctx ends. Only the leader may call it.
 func (l *Ledger) Keep(ctx context.Context) {
-	for pause := checkInterval; ; {
+	k := &keeper{Ledger: l}
+	for {
+		pause := checkInterval
+		if k.lacking != noLack {
+			pause = retryInterval
+		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return
 		}
-		pause = checkInterval
-		switch waits, err := l.book(ctx); {
-		case waits:
-			pause = retryInterval
-		case err != nil && ctx.Err() == nil:
+		if err := k.book(ctx); err != nil && ctx.Err() == nil {
 			l.Log.Warn("cannot book the cost ledger; nothing is lost, and it will be tried again", "error", err)
 		}
 	}
 }
 
-// book makes a booking if one is due, or reports that it waits for a price.
-func (l *Ledger) book(ctx context.Context) (waits bool, err error) {
-	books, now := l.Store.Ledger(), time.Now()
-	overdue := func(since time.Time, times int) bool {
-		return now.Sub(since) >= time.Duration(times)*bookingInterval || len(books.Postings) >= times*manyPostings
+// A keeper remembers which prices its attempts at a booking have lacked, and since when.
+type keeper struct {
+	*Ledger
+	lacking lack
+	since   time.Time
+}
+
+// book makes a booking if one is due, and no price is worth waiting for.
+func (k *keeper) book(ctx context.Context) error {
+	snapshot, now := k.Store.Ledger(), time.Now()
+	if now.Sub(snapshot.Booked) < bookingInterval && len(snapshot.Postings) < manyPostings {
+		return nil
 	}
-	if !overdue(books.Booked, 1) {
-		return false, nil
+	open := unbooked(snapshot, now, func(string, map[string]string) bool { return true })
+	if len(open.lines) == 0 {
+		return nil
 	}
-	open := unbooked(books, now, func(string, map[string]string) bool { return true })
-	if len(open.accounts) == 0 {
-		return false, nil
-	}
-	priced := open.price(ctx, l.Account)
+	lacking := open.price(ctx, k.Account)
 	if err := ctx.Err(); err != nil {
-		return false, err
+		return err
 	}
-	if !priced && !overdue(open.since, patience) {
-		return true, nil
+	if lacking != k.lacking {
+		if k.lacking, k.since = lacking, now; lacking != noLack {
+			k.Log.Warn("AWS does not give every price for the cost ledger, which keeps asking for a week; run spotcli doctor", "lacking", lacking)
+		}
 	}
-	sheets, err := open.addTo(books.Sheets)
+	if lacking != noLack && now.Sub(k.since) < patience && now.Sub(open.since) < longestWait && len(snapshot.Postings) < mostPostings {
+		return nil
+	}
+	sheets, err := open.addTo(snapshot.Sheets)
 	if err != nil {
-		return false, err
+		return err
 	}
-	return false, l.Store.Update(ctx, func(tx *state.Tx) error { return tx.Book(books, now, sheets) })
+	return k.Store.Update(ctx, func(tx *state.Tx) error { return tx.Book(snapshot, now, sheets) })
 }
 
 // monthLayout starts the key of a sheet.
 const monthLayout = "2006-01"
 
-// accountID names a request under one set of labels.
-func accountID(name string, labels map[string]string) string {
+// lineID names a request under one set of labels.
+func lineID(name string, labels map[string]string) string {
 	digest := sha256.New()
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		fmt.Fprintf(digest, "%q=%q,", key, labels[key])
@@ -110,10 +123,10 @@ func decodeSheet(key string, encoded []byte) (*statepb.Sheet, error) {
 // addTo returns the sheets that change when the priced time is added to them.
 func (u *usage) addTo(stored map[string][]byte) (map[string][]byte, error) {
 	changed := map[string][]byte{}
-	for _, a := range u.accounts {
+	for _, line := range u.lines {
 		months := map[string]cost.Days{}
-		for day, sum := range a.days {
-			key := day.Start().Format(monthLayout) + "/" + a.id
+		for day, sum := range line.days {
+			key := day.Start().Format(monthLayout) + "/" + line.id
 			if months[key] == nil {
 				months[key] = cost.Days{}
 			}
@@ -132,7 +145,7 @@ func (u *usage) addTo(stored map[string][]byte) (map[string][]byte, error) {
 			for day, sum := range cost.DaysOf(sheet) {
 				days[day] = days[day].Plus(sum)
 			}
-			sheet = &statepb.Sheet{Name: a.name, Labels: a.labels}
+			sheet = &statepb.Sheet{Name: line.name, Labels: line.labels}
 			for _, day := range slices.SortedFunc(maps.Keys(days), cmp.Compare) {
 				sheet.Days = append(sheet.Days, days[day].Stored(day))
 			}

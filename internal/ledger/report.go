@@ -33,10 +33,10 @@ type report struct {
 // Report returns all rows of a report, up to this moment.
 func (l *Ledger) Report(ctx context.Context, q Query) (*spotdv1.GetCostResponse, error) {
 	l.Store.CatchUp(ctx)
-	books, now := l.Store.Ledger(), time.Now()
+	snapshot, now := l.Store.Ledger(), time.Now()
 	r := &report{Query: q, byKey: map[string]cost.Sum{}, byDay: cost.Days{}}
 	firstMonth, lastMonth := q.First.Start().Format(monthLayout), q.Last.Start().Format(monthLayout)
-	for key, encoded := range books.Sheets {
+	for key, encoded := range snapshot.Sheets {
 		if month := key[:min(len(key), len(monthLayout))]; month < firstMonth || month > lastMonth {
 			continue
 		}
@@ -48,10 +48,10 @@ func (l *Ledger) Report(ctx context.Context, q Query) (*spotdv1.GetCostResponse,
 			r.add(sheet.Name, sheet.Labels, cost.DaysOf(sheet))
 		}
 	}
-	if open := unbooked(books, now, q.Filter); cost.DayOf(open.since) <= q.Last {
+	if open := unbooked(snapshot, now, q.Filter); cost.DayOf(open.since) <= q.Last {
 		open.price(ctx, l.Account)
-		for _, a := range open.accounts {
-			r.add(a.name, a.labels, maps.All(a.days))
+		for _, line := range open.lines {
+			r.add(line.name, line.labels, maps.All(line.days))
 		}
 	}
 	if err := ctx.Err(); err != nil {
@@ -60,7 +60,7 @@ func (l *Ledger) Report(ctx context.Context, q Query) (*spotdv1.GetCostResponse,
 
 	response := r.rows()
 	end := slices.MinFunc([]time.Time{(q.Last + 1).Start(), now}, time.Time.Compare)
-	start := slices.MaxFunc([]time.Time{q.First.Start(), books.Start}, time.Time.Compare)
+	start := slices.MaxFunc([]time.Time{q.First.Start(), snapshot.Start}, time.Time.Compare)
 	if start.After(end) {
 		start, end = q.First.Start(), (q.Last + 1).Start()
 	}
@@ -102,12 +102,12 @@ func (r *report) rows() *spotdv1.GetCostResponse {
 
 // Knows reports whether a filter picks any request that exists, or that has ever had an instance.
 func (l *Ledger) Knows(wanted Filter) bool {
-	books := l.Store.Ledger()
-	if len(unbooked(books, time.Now(), wanted).accounts) > 0 ||
-		slices.ContainsFunc(books.Records, func(r *state.Record) bool { return wanted(r.Name(), r.Desired.Request.Labels) }) {
+	snapshot := l.Store.Ledger()
+	if len(unbooked(snapshot, time.Now(), wanted).lines) > 0 ||
+		slices.ContainsFunc(snapshot.Records, func(r *state.Record) bool { return wanted(r.Name(), r.Desired.Request.Labels) }) {
 		return true
 	}
-	for key, encoded := range books.Sheets {
+	for key, encoded := range snapshot.Sheets {
 		if sheet, err := decodeSheet(key, encoded); err == nil && wanted(sheet.Name, sheet.Labels) {
 			return true
 		}

@@ -21,13 +21,13 @@ type Filter func(name string, labels map[string]string) bool
 
 // usage is the running time that no sheet has yet.
 type usage struct {
-	accounts []*account
+	lines []*line
 	// since is the start of the earliest span.
 	since time.Time
 }
 
-// An account is the usage of one request under one set of labels.
-type account struct {
+// A line is the usage of one request under one set of labels.
+type line struct {
 	id, name, region string
 	labels           map[string]string
 	steps            cost.Steps
@@ -35,90 +35,105 @@ type account struct {
 	days             cost.Days // set by price
 }
 
-// unbooked works out the usage up to now. It counts each instance that runs now from the last booking on. A posting
-// then corrects that for the time between the booking and its step, which may lie on either side of the booking.
-func unbooked(books state.Ledger, now time.Time, wanted Filter) *usage {
+// unbooked works out the usage up to now. It first counts each instance that runs now as if it had run since the last booking.
+// Each posted step then puts that right. One that started at T gets -1 at the booking and +1 at T. One that stopped at T, and so
+// was not counted, gets +1 at the booking and -1 at T. If T is before the booking, the same steps correct days that are booked.
+func unbooked(snapshot state.Ledger, now time.Time, wanted Filter) *usage {
 	u := &usage{since: now}
-	byID := map[string]*account{}
-	open := func(name, region string, labels map[string]string) *account {
-		id := accountID(name, labels)
-		a := byID[region+id]
-		if a == nil {
-			a = &account{id: id, name: name, region: region, labels: labels}
-			byID[region+id], u.accounts = a, append(u.accounts, a)
+	byID := map[string]*line{}
+	open := func(name, region string, labels map[string]string) *line {
+		id := lineID(name, labels)
+		if byID[region+id] == nil {
+			byID[region+id] = &line{id: id, name: name, region: region, labels: labels}
+			u.lines = append(u.lines, byID[region+id])
 		}
-		return a
+		return byID[region+id]
 	}
-	start, booked := books.Start.Unix(), books.Booked.Unix()
-	for _, r := range books.Records {
+	start, booked := snapshot.Start.Unix(), snapshot.Booked.Unix()
+	for _, r := range snapshot.Records {
 		if request := r.Desired.Request; wanted(request.Name, request.Labels) {
 			for kind, count := range r.Running() {
-				a := open(request.Name, request.Spec.GetRegion(), request.Labels)
-				a.steps.Add(kind, booked, count)
-				a.steps.Add(kind, now.Unix(), -count)
+				line := open(request.Name, request.Spec.GetRegion(), request.Labels)
+				line.steps.Add(kind, booked, count)
+				line.steps.Add(kind, now.Unix(), -count)
 			}
 		}
 	}
-	for _, commit := range books.Postings {
+	for _, commit := range snapshot.Postings {
 		for _, p := range commit.Postings {
 			if !wanted(p.Name, p.Labels) {
 				continue
 			}
-			a := open(p.Name, p.Region, p.Labels)
+			line := open(p.Name, p.Region, p.Labels)
 			for _, step := range p.Steps {
-				a.steps.Add(cost.KindOf(step), booked, -step.Count)
-				a.steps.Add(cost.KindOf(step), max(start, step.Time), step.Count)
+				line.steps.Add(cost.KindOf(step), booked, -step.Count)
+				line.steps.Add(cost.KindOf(step), max(start, step.Time), step.Count)
 			}
 		}
 	}
-	for _, a := range u.accounts {
-		if a.spans = slices.Collect(a.steps.Spans()); len(a.spans) > 0 {
-			u.since = time.Unix(min(u.since.Unix(), slices.Min(lists.Map(a.spans, func(s cost.Span) int64 { return s.From }))), 0)
+	for _, line := range u.lines {
+		if line.spans = slices.Collect(line.steps.Spans()); len(line.spans) > 0 {
+			u.since = time.Unix(min(u.since.Unix(), slices.Min(lists.Map(line.spans, func(s cost.Span) int64 { return s.From }))), 0)
 		}
 	}
 	return u
 }
 
-// price sets the days of each account, and reports whether AWS gave every price.
-func (u *usage) price(ctx context.Context, aws cloud.Account) (whole bool) {
+// A lack names the most important prices that AWS did not give.
+type lack string
+
+const (
+	noLack         lack = ""
+	onDemandPrices lack = "on-demand prices"
+	spotPrices     lack = "Spot prices"
+)
+
+// price sets the days of each line.
+func (u *usage) price(ctx context.Context, aws cloud.Account) lack {
 	ctx, cancel := context.WithTimeout(ctx, priceTimeout)
 	defer cancel()
-	regions := map[string]*priceBook{}
-	for _, a := range u.accounts {
-		if regions[a.region] == nil {
-			regions[a.region] = &priceBook{kinds: map[cost.Kind]bool{}}
+	regions := map[string]*priceTable{}
+	for _, line := range u.lines {
+		if regions[line.region] == nil {
+			regions[line.region] = &priceTable{kinds: map[cost.Kind]bool{}}
 		}
-		for _, span := range a.spans {
-			regions[a.region].kinds[span.Kind] = true
+		for _, span := range line.spans {
+			regions[line.region].kinds[span.Kind] = true
 		}
 	}
 	var reads sync.WaitGroup
-	for name, book := range regions {
-		reads.Go(func() { book.read(ctx, aws.Region(name), u.since) })
+	for name, table := range regions {
+		reads.Go(func() { table.read(ctx, aws.Region(name), u.since) })
 	}
 	reads.Wait()
 
-	whole = true
-	for _, a := range u.accounts {
-		a.days = cost.Days{}
-		for _, span := range a.spans {
-			a.days.Charge(span, regions[a.region].tariff(span.Kind))
+	var spot, onDemand bool
+	for _, line := range u.lines {
+		line.days = cost.Days{}
+		for _, span := range line.spans {
+			line.days.AddSpan(span, regions[line.region].tariff(span.Kind))
 		}
-		for _, sum := range a.days {
-			whole = whole && sum.Priced()
+		for _, sum := range line.days {
+			spot, onDemand = spot || sum.Spot.Unpriced != 0, onDemand || sum.Saved.Unpriced != 0 || sum.OnDemand.Unpriced != 0
 		}
 	}
-	return whole
+	switch {
+	case spot:
+		return spotPrices
+	case onDemand:
+		return onDemandPrices
+	}
+	return noLack
 }
 
-// A priceBook has the prices of some kinds of instance in one region.
-type priceBook struct {
+// A priceTable has the prices of some kinds of instance in one region.
+type priceTable struct {
 	kinds    map[cost.Kind]bool
 	spot     map[cost.Kind][]*spotdv1.Price
 	onDemand map[cloud.Product]float64
 }
 
-func (b *priceBook) read(ctx context.Context, region cloud.Region, since time.Time) {
+func (b *priceTable) read(ctx context.Context, region cloud.Region, since time.Time) {
 	var products []cloud.Product
 	spotTypes := map[spotdv1.Platform][]string{}
 	for kind := range b.kinds {
@@ -141,7 +156,7 @@ func (b *priceBook) read(ctx context.Context, region cloud.Region, since time.Ti
 	}
 }
 
-func (b *priceBook) tariff(kind cost.Kind) cost.Tariff {
+func (b *priceTable) tariff(kind cost.Kind) cost.Tariff {
 	return cost.Tariff{Spot: b.spot[kind], OnDemand: b.onDemand[productOf(kind)]}
 }
 

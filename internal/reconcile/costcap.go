@@ -11,16 +11,19 @@ import (
 	"github.com/spotd-project/spotd/internal/spec"
 )
 
-// An Excess is a capacity that costs more than max_hourly_cost even in the cheapest pools.
-type Excess struct {
+// A PricedCapacity is a capacity with what it costs in the cheapest pools.
+type PricedCapacity struct {
 	Capacity int32
 	// Least is that cost, in dollars an hour.
 	Least float64
 }
 
-// CheckCostCap returns an excess that a change brings about, or nil. One that the request has
-// already, as after a rise in prices, holds up no change that leaves it as it is or makes it smaller.
-func CheckCostCap(env Env, before, after *record.Record, prices *Prices) *Excess {
+// CheckCostCap returns the capacity for which a change is to be refused, or nil. A request may be above its cap
+// already, as after a rise in prices, and must still take changes. So one that is above it afterwards is refused only if
+//   - it is new, or
+//   - its cap is new or lower, and even the capacity that a user has named is above that, or
+//   - its target costs more than before.
+func CheckCostCap(env Env, before, after *record.Record, prices *Prices) *PricedCapacity {
 	limit, capped := spec.CostCap(after.Desired.Request.Spec)
 	if !capped {
 		return nil
@@ -36,7 +39,7 @@ func CheckCostCap(env Env, before, after *record.Record, prices *Prices) *Excess
 		return &named
 	}
 	noise := 1.0
-	if before.InForce().Number != after.InForce().Number { // the prices are for its new pools and platform
+	if before.InForce().Number != after.InForce().Number { // the prices that were read are for the new revision, so the old one goes by its stored ones
 		prices, noise = nil, 1+2*observe.PriceNoise
 	}
 	if _, was := leastCosts(env, before, prices); cost.Exceeds(target.Least, was.Least*noise) {
@@ -46,17 +49,17 @@ func CheckCostCap(env Env, before, after *record.Record, prices *Prices) *Excess
 }
 
 // leastCosts prices the capacity that a user has named, in the spec or in a hold, and the higher of that and the request's target.
-func leastCosts(env Env, r *record.Record, prices *Prices) (named, target Excess) {
+func leastCosts(env Env, r *record.Record, prices *Prices) (named, target PricedCapacity) {
 	d := open(env, r)
 	observe.Prices(d, prices.byPool())
 	aim, p := record.Total(advance(env, d).Goal.Target), pricingOf(d, prices)
-	least := func(capacity int32) Excess {
+	least := func(capacity int32) PricedCapacity {
 		t := spec.TargetsFor(d.Active.Spec, capacity)
 		onDemand := p.OnDemand
 		if p.Assumed { // It never costs less than Spot.
 			onDemand = p.Spot
 		}
-		return Excess{capacity, p.Spot.Least(float64(t.Spot)) + onDemand.Least(float64(t.OnDemand))}
+		return PricedCapacity{capacity, p.Spot.Least(float64(t.Spot)) + onDemand.Least(float64(t.OnDemand))}
 	}
 	asked := max(d.Active.Spec.GetCapacity(), d.Hold(d.Now).GetCapacity())
 	if d.Active.Job() {

@@ -76,7 +76,7 @@ func Decide(env Env, r *record.Record, news News) Decision {
 	recent := d.HasRead() && env.Now.Before(news.ReadExpires)
 	result := actions.Take(step, actions.Options{InFlight: news.InFlight, RecentRead: recent, DaemonStart: env.DaemonStart, Stopping: env.Stopping})
 	if result.Removed {
-		return Decision{Events: d.Events, Postings: d.Post(d.Unseen)}
+		return Decision{Events: d.Events, Postings: d.PostingsOf(d.UnseenRuns)}
 	}
 	step.Goal.FinishRollout()
 	d.NoteUptime(env.DaemonStart)
@@ -87,7 +87,7 @@ func Decide(env Env, r *record.Record, news News) Decision {
 	}
 	forget(step)
 	changing = changing || len(news.Outcomes) > 0 || awaitsReads(d)
-	return Decision{Record: d.Close(), Events: d.Events, Actions: result.Actions, Postings: d.Post(d.Unseen), Changing: changing, Wake: nextDeadline(d)}
+	return Decision{Record: d.Close(), Events: d.Events, Actions: result.Actions, Postings: d.PostingsOf(d.UnseenRuns), Changing: changing, Wake: nextDeadline(d)}
 }
 
 func open(env Env, r *record.Record) *record.Draft {

@@ -29,8 +29,8 @@ type Draft struct {
 	Groups  []*Group
 	Members []*Member
 	Events  []*spotdv1.Event
-	// Unseen has the starts and stops of instances that came and went without ever being members.
-	Unseen cost.Steps
+	// UnseenRuns has the starts and stops of instances that came and went without ever being members.
+	UnseenRuns cost.Steps
 
 	before *Record
 	groups map[string]*Group

@@ -132,6 +132,9 @@ func (r *Record) hasLostGroup() bool {
 // setSpec stores an edit in a record that nextGeneration has just made.
 func (r *Record) setSpec(edit Edit, now time.Time) {
 	d := r.Desired
+	if d.Request.Spec != nil && !maps.Equal(d.Request.Labels, edit.Labels) {
+		d.Relabel = &statepb.Relabel{Time: now.Unix(), EarlierLabels: d.Request.Labels}
+	}
 	d.Request.Labels, d.Request.Spec = edit.Labels, edit.Spec
 	revision := &statepb.Revision{Number: 1, Spec: edit.Spec, Resolved: edit.Resolved, CreateTime: timestamppb.New(now), Actor: edit.Actor}
 	if last := len(d.Revisions) - 1; last >= 0 {

@@ -3,6 +3,7 @@ package record
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -15,24 +16,32 @@ import (
 // versions alone and committed with the change, so no way of changing a record can miss a second or count one twice.
 
 // Postings returns the starts and stops that lead from one version of a record to the next. Either may be nil.
-func Postings(before, after *Record, now time.Time) (postings []*statepb.Posting) {
+func Postings(before, after *Record, now time.Time) []*statepb.Posting {
 	before, after = cmp.Or(before, &Record{}), cmp.Or(after, &Record{})
-	steps, owner := cost.Steps{}, after
+	steps := stepsBetween(before.Members, after.Members, now.Unix())
 	if after.Desired == nil {
-		owner = before
-	} else if before.Desired != nil && !maps.Equal(before.Desired.Request.Labels, after.Desired.Request.Labels) {
-		left := cost.Steps{}
-		for kind, count := range before.Running() {
-			left.Add(kind, now.Unix(), -count)
-			steps.Add(kind, now.Unix(), count)
-		}
-		postings = before.Post(left)
+		return before.PostingsOf(steps)
 	}
+	postings := after.PostingsOf(steps)
+	if before.Desired != nil && !maps.Equal(before.Desired.Request.Labels, after.Desired.Request.Labels) {
+		// What runs stops under the earlier labels, and starts under the new ones.
+		var stops, starts cost.Steps
+		for kind, count := range before.Running() {
+			at := cmp.Or(after.Desired.Relabel.GetTime(), now.Unix())
+			stops.Add(kind, at, -count)
+			starts.Add(kind, at, count)
+		}
+		postings = slices.Concat(postings, before.posting(before.Desired.Request.Labels, stops), after.posting(after.Desired.Request.Labels, starts))
+	}
+	return postings
+}
 
-	old := before.Members
-	for _, m := range after.Members {
+// stepsBetween walks two lists of members side by side. Both are in order of id, and share each member that has not changed.
+func stepsBetween(old, next []*statepb.Member, now int64) cost.Steps {
+	steps := cost.Steps{}
+	for _, m := range next {
 		for ; len(old) > 0 && old[0] != m && old[0].Instance.Id < m.Instance.Id; old = old[1:] {
-			closeRun(steps, old[0], now.Unix())
+			closeRun(steps, old[0], now)
 		}
 		var was *statepb.Member
 		if len(old) > 0 && (old[0] == m || old[0].Instance.Id == m.Instance.Id) {
@@ -49,18 +58,27 @@ func Postings(before, after *Record, now time.Time) (postings []*statepb.Posting
 		countRun(steps, m, 1)
 	}
 	for _, m := range old {
-		closeRun(steps, m, now.Unix())
+		closeRun(steps, m, now)
 	}
-	return append(postings, owner.Post(steps)...)
+	return steps
 }
 
-// Post returns a posting of the request's, unless there are no steps.
-func (r *Record) Post(steps cost.Steps) []*statepb.Posting {
+// PostingsOf puts some of the request's steps under the labels that it had at their times.
+func (r *Record) PostingsOf(steps cost.Steps) []*statepb.Posting {
 	if len(steps) == 0 {
 		return nil
 	}
-	request := r.Desired.Request
-	return []*statepb.Posting{{Name: request.Name, Labels: request.Labels, Region: request.Spec.GetRegion(), Steps: steps.List()}}
+	relabel := r.Desired.Relabel
+	earlier, later := steps.Split(relabel.GetTime())
+	return slices.Concat(r.posting(relabel.GetEarlierLabels(), earlier), r.posting(r.Desired.Request.Labels, later))
+}
+
+// posting returns one posting, or none if there are no steps.
+func (r *Record) posting(labels map[string]string, steps cost.Steps) []*statepb.Posting {
+	if len(steps) == 0 {
+		return nil
+	}
+	return []*statepb.Posting{{Name: r.Name(), Labels: labels, Region: r.Desired.Request.Spec.GetRegion(), Steps: steps.List()}}
 }
 
 // Running counts the instances that have started and are not known to have stopped.

@@ -28,7 +28,7 @@ func (s *Service) GetCost(ctx context.Context, in *spotdv1.GetCostRequest) (*spo
 	if err != nil {
 		return nil, err
 	}
-	budget, start, err := openPage(in.PageSize, maxPageCostRows, in.PageToken)
+	room, start, err := openPage(in.PageSize, maxPageCostRows, in.PageToken)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (s *Service) GetCost(ctx context.Context, in *spotdv1.GetCostRequest) (*spo
 	first, _ := slices.BinarySearchFunc(report.Rows, from, func(row *spotdv1.CostRow, key string) int { return strings.Compare(row.Key, key) })
 	report.Rows = report.Rows[first:]
 	for i, row := range report.Rows {
-		if !budget.take(proto.Size(row)) {
+		if !room.take(proto.Size(row)) {
 			report.Rows, report.NextPageToken = report.Rows[:i], pageStart{name: url.PathEscape(row.Key)}.token()
 			break
 		}

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/admission"
@@ -51,6 +54,9 @@ func TestAnEtagBindsThePrunedRequests(t *testing.T) {
 		"one comes to match": {func(d daemon) { d.apply(ofTeam("ci", fleet("other", 1))) }, "are now old, other"},
 		"one stops matching": {func(d daemon) { d.apply(ofTeam("data", fleet("old", 1))) }, "now there are none"},
 		"one is changed":     {func(d daemon) { d.apply(ofTeam("ci", fleet("old", 1, stops))) }, "old has changed"},
+		"one is held": {func(d daemon) {
+			expect.Must(d.HoldTarget(d.t.Context(), &spotdv1.HoldTargetRequest{Name: "old", Capacity: new(int32(50)), Duration: durationpb.New(time.Hour)}))
+		}, "a hold"},
 		"one is made again": {func(d daemon) {
 			expect.Equal(d.t, "delete", d.delete(&deletion{Name: "old"}), nil)
 			d.AwaitGone("old")

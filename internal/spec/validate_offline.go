@@ -16,8 +16,8 @@ func ValidateOffline(given *spotdv1.SpotRequest, now time.Time) (faults, tolerab
 	r := ShallowCopy(given)
 	r.Spec = Complete(given.Spec, nil, anyRegion)
 	s := r.Spec
-	// With the same spec stored, only the name, the labels and the ids to adopt are checked.
-	if faults = Validate(r, s, now); s == nil {
+	stored := s // With the same spec stored, only the name, the labels and the ids to adopt are checked.
+	if faults = Validate(r, stored, now); s == nil {
 		return faults, nil
 	}
 	var adopted *spotdv1.Spec

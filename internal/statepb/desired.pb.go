@@ -114,8 +114,10 @@ type Desired struct {
 	LastScale  *LastChange `protobuf:"bytes,15,opt,name=last_scale,json=lastScale,proto3" json:"last_scale,omitempty"`
 	// When a user last asked for a start. It overrules the stops before it.
 	StartAskedTime *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_asked_time,json=startAskedTime,proto3" json:"start_asked_time,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The last change of its labels.
+	Relabel       *Relabel `protobuf:"bytes,17,opt,name=relabel,proto3" json:"relabel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Desired) Reset() {
@@ -260,6 +262,67 @@ func (x *Desired) GetStartAskedTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Desired) GetRelabel() *Relabel {
+	if x != nil {
+		return x.Relabel
+	}
+	return nil
+}
+
+// Running time that spotd learns of late still counts under the labels of its time.
+type Relabel struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In seconds since 1970.
+	Time          int64             `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	EarlierLabels map[string]string `protobuf:"bytes,2,rep,name=earlier_labels,json=earlierLabels,proto3" json:"earlier_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Relabel) Reset() {
+	*x = Relabel{}
+	mi := &file_desired_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Relabel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Relabel) ProtoMessage() {}
+
+func (x *Relabel) ProtoReflect() protoreflect.Message {
+	mi := &file_desired_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Relabel.ProtoReflect.Descriptor instead.
+func (*Relabel) Descriptor() ([]byte, []int) {
+	return file_desired_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Relabel) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Relabel) GetEarlierLabels() map[string]string {
+	if x != nil {
+		return x.EarlierLabels
+	}
+	return nil
+}
+
 // What the event of a user's change said.
 type LastChange struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -273,7 +336,7 @@ type LastChange struct {
 
 func (x *LastChange) Reset() {
 	*x = LastChange{}
-	mi := &file_desired_proto_msgTypes[1]
+	mi := &file_desired_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -285,7 +348,7 @@ func (x *LastChange) String() string {
 func (*LastChange) ProtoMessage() {}
 
 func (x *LastChange) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[1]
+	mi := &file_desired_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -298,7 +361,7 @@ func (x *LastChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastChange.ProtoReflect.Descriptor instead.
 func (*LastChange) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{1}
+	return file_desired_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *LastChange) GetTime() *timestamppb.Timestamp {
@@ -344,7 +407,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_desired_proto_msgTypes[2]
+	mi := &file_desired_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -356,7 +419,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[2]
+	mi := &file_desired_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -369,7 +432,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{2}
+	return file_desired_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Hold) GetCapacity() int32 {
@@ -424,7 +487,7 @@ type DiskConsent struct {
 
 func (x *DiskConsent) Reset() {
 	*x = DiskConsent{}
-	mi := &file_desired_proto_msgTypes[3]
+	mi := &file_desired_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +499,7 @@ func (x *DiskConsent) String() string {
 func (*DiskConsent) ProtoMessage() {}
 
 func (x *DiskConsent) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[3]
+	mi := &file_desired_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +512,7 @@ func (x *DiskConsent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskConsent.ProtoReflect.Descriptor instead.
 func (*DiskConsent) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{3}
+	return file_desired_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DiskConsent) GetInstances() []string {
@@ -508,7 +571,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_desired_proto_msgTypes[4]
+	mi := &file_desired_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -520,7 +583,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[4]
+	mi := &file_desired_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -533,7 +596,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{4}
+	return file_desired_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Revision) GetNumber() int64 {
@@ -588,7 +651,7 @@ type Resolved struct {
 
 func (x *Resolved) Reset() {
 	*x = Resolved{}
-	mi := &file_desired_proto_msgTypes[5]
+	mi := &file_desired_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +663,7 @@ func (x *Resolved) String() string {
 func (*Resolved) ProtoMessage() {}
 
 func (x *Resolved) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[5]
+	mi := &file_desired_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +676,7 @@ func (x *Resolved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolved.ProtoReflect.Descriptor instead.
 func (*Resolved) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{5}
+	return file_desired_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Resolved) GetBlueprints() []*Blueprint {
@@ -658,7 +721,7 @@ type Blueprint struct {
 
 func (x *Blueprint) Reset() {
 	*x = Blueprint{}
-	mi := &file_desired_proto_msgTypes[6]
+	mi := &file_desired_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +733,7 @@ func (x *Blueprint) String() string {
 func (*Blueprint) ProtoMessage() {}
 
 func (x *Blueprint) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[6]
+	mi := &file_desired_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +746,7 @@ func (x *Blueprint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blueprint.ProtoReflect.Descriptor instead.
 func (*Blueprint) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{6}
+	return file_desired_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Blueprint) GetLaunch() *v1.Launch {
@@ -731,7 +794,7 @@ type TemplateRef struct {
 
 func (x *TemplateRef) Reset() {
 	*x = TemplateRef{}
-	mi := &file_desired_proto_msgTypes[7]
+	mi := &file_desired_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +806,7 @@ func (x *TemplateRef) String() string {
 func (*TemplateRef) ProtoMessage() {}
 
 func (x *TemplateRef) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[7]
+	mi := &file_desired_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +819,7 @@ func (x *TemplateRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateRef.ProtoReflect.Descriptor instead.
 func (*TemplateRef) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{7}
+	return file_desired_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TemplateRef) GetId() string {
@@ -800,7 +863,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_desired_proto_msgTypes[8]
+	mi := &file_desired_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -812,7 +875,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[8]
+	mi := &file_desired_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -825,7 +888,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{8}
+	return file_desired_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pool) GetBlueprint() int32 {
@@ -902,7 +965,7 @@ var File_desired_proto protoreflect.FileDescriptor
 
 const file_desired_proto_rawDesc = "" +
 	"\n" +
-	"\rdesired.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\xd7\x06\n" +
+	"\rdesired.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x8a\a\n" +
 	"\aDesired\x12/\n" +
 	"\arequest\x18\x01 \x01(\v2\x15.spotd.v1.SpotRequestR\arequest\x126\n" +
 	"\trevisions\x18\x02 \x03(\v2\x18.spotd.state.v1.RevisionR\trevisions\x124\n" +
@@ -923,7 +986,14 @@ const file_desired_proto_rawDesc = "" +
 	"\tlast_edit\x18\x0e \x01(\v2\x1a.spotd.state.v1.LastChangeR\blastEdit\x129\n" +
 	"\n" +
 	"last_scale\x18\x0f \x01(\v2\x1a.spotd.state.v1.LastChangeR\tlastScale\x12D\n" +
-	"\x10start_asked_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\x0estartAskedTime\"\x8c\x01\n" +
+	"\x10start_asked_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\x0estartAskedTime\x121\n" +
+	"\arelabel\x18\x11 \x01(\v2\x17.spotd.state.v1.RelabelR\arelabel\"\xb2\x01\n" +
+	"\aRelabel\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12Q\n" +
+	"\x0eearlier_labels\x18\x02 \x03(\v2*.spotd.state.v1.Relabel.EarlierLabelsEntryR\rearlierLabels\x1a@\n" +
+	"\x12EarlierLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8c\x01\n" +
 	"\n" +
 	"LastChange\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1e\n" +
@@ -1009,57 +1079,61 @@ func file_desired_proto_rawDescGZIP() []byte {
 }
 
 var file_desired_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_desired_proto_goTypes = []any{
 	(Deletion)(0),                   // 0: spotd.state.v1.Deletion
 	(*Desired)(nil),                 // 1: spotd.state.v1.Desired
-	(*LastChange)(nil),              // 2: spotd.state.v1.LastChange
-	(*Hold)(nil),                    // 3: spotd.state.v1.Hold
-	(*DiskConsent)(nil),             // 4: spotd.state.v1.DiskConsent
-	(*Revision)(nil),                // 5: spotd.state.v1.Revision
-	(*Resolved)(nil),                // 6: spotd.state.v1.Resolved
-	(*Blueprint)(nil),               // 7: spotd.state.v1.Blueprint
-	(*TemplateRef)(nil),             // 8: spotd.state.v1.TemplateRef
-	(*Pool)(nil),                    // 9: spotd.state.v1.Pool
-	nil,                             // 10: spotd.state.v1.Resolved.ImageAliasesEntry
-	nil,                             // 11: spotd.state.v1.Pool.TagsEntry
-	(*v1.SpotRequest)(nil),          // 12: spotd.v1.SpotRequest
-	(*timestamppb.Timestamp)(nil),   // 13: google.protobuf.Timestamp
-	(v1.CapacityUnit)(0),            // 14: spotd.v1.CapacityUnit
-	(*v1.Spec)(nil),                 // 15: spotd.v1.Spec
-	(*v1.Launch)(nil),               // 16: spotd.v1.Launch
-	(*v1.InstanceRequirements)(nil), // 17: spotd.v1.InstanceRequirements
+	(*Relabel)(nil),                 // 2: spotd.state.v1.Relabel
+	(*LastChange)(nil),              // 3: spotd.state.v1.LastChange
+	(*Hold)(nil),                    // 4: spotd.state.v1.Hold
+	(*DiskConsent)(nil),             // 5: spotd.state.v1.DiskConsent
+	(*Revision)(nil),                // 6: spotd.state.v1.Revision
+	(*Resolved)(nil),                // 7: spotd.state.v1.Resolved
+	(*Blueprint)(nil),               // 8: spotd.state.v1.Blueprint
+	(*TemplateRef)(nil),             // 9: spotd.state.v1.TemplateRef
+	(*Pool)(nil),                    // 10: spotd.state.v1.Pool
+	nil,                             // 11: spotd.state.v1.Relabel.EarlierLabelsEntry
+	nil,                             // 12: spotd.state.v1.Resolved.ImageAliasesEntry
+	nil,                             // 13: spotd.state.v1.Pool.TagsEntry
+	(*v1.SpotRequest)(nil),          // 14: spotd.v1.SpotRequest
+	(*timestamppb.Timestamp)(nil),   // 15: google.protobuf.Timestamp
+	(v1.CapacityUnit)(0),            // 16: spotd.v1.CapacityUnit
+	(*v1.Spec)(nil),                 // 17: spotd.v1.Spec
+	(*v1.Launch)(nil),               // 18: spotd.v1.Launch
+	(*v1.InstanceRequirements)(nil), // 19: spotd.v1.InstanceRequirements
 }
 var file_desired_proto_depIdxs = []int32{
-	12, // 0: spotd.state.v1.Desired.request:type_name -> spotd.v1.SpotRequest
-	5,  // 1: spotd.state.v1.Desired.revisions:type_name -> spotd.state.v1.Revision
+	14, // 0: spotd.state.v1.Desired.request:type_name -> spotd.v1.SpotRequest
+	6,  // 1: spotd.state.v1.Desired.revisions:type_name -> spotd.state.v1.Revision
 	0,  // 2: spotd.state.v1.Desired.deletion:type_name -> spotd.state.v1.Deletion
-	13, // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
-	13, // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
-	4,  // 5: spotd.state.v1.Desired.disk_consent:type_name -> spotd.state.v1.DiskConsent
-	3,  // 6: spotd.state.v1.Desired.hold:type_name -> spotd.state.v1.Hold
-	2,  // 7: spotd.state.v1.Desired.last_change:type_name -> spotd.state.v1.LastChange
-	2,  // 8: spotd.state.v1.Desired.last_edit:type_name -> spotd.state.v1.LastChange
-	2,  // 9: spotd.state.v1.Desired.last_scale:type_name -> spotd.state.v1.LastChange
-	13, // 10: spotd.state.v1.Desired.start_asked_time:type_name -> google.protobuf.Timestamp
-	13, // 11: spotd.state.v1.LastChange.time:type_name -> google.protobuf.Timestamp
-	14, // 12: spotd.state.v1.Hold.unit:type_name -> spotd.v1.CapacityUnit
-	13, // 13: spotd.state.v1.Hold.end_time:type_name -> google.protobuf.Timestamp
-	15, // 14: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
-	6,  // 15: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
-	13, // 16: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	7,  // 17: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
-	9,  // 18: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
-	10, // 19: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
-	16, // 20: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
-	8,  // 21: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
-	17, // 22: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
-	11, // 23: spotd.state.v1.Pool.tags:type_name -> spotd.state.v1.Pool.TagsEntry
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	15, // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
+	15, // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
+	5,  // 5: spotd.state.v1.Desired.disk_consent:type_name -> spotd.state.v1.DiskConsent
+	4,  // 6: spotd.state.v1.Desired.hold:type_name -> spotd.state.v1.Hold
+	3,  // 7: spotd.state.v1.Desired.last_change:type_name -> spotd.state.v1.LastChange
+	3,  // 8: spotd.state.v1.Desired.last_edit:type_name -> spotd.state.v1.LastChange
+	3,  // 9: spotd.state.v1.Desired.last_scale:type_name -> spotd.state.v1.LastChange
+	15, // 10: spotd.state.v1.Desired.start_asked_time:type_name -> google.protobuf.Timestamp
+	2,  // 11: spotd.state.v1.Desired.relabel:type_name -> spotd.state.v1.Relabel
+	11, // 12: spotd.state.v1.Relabel.earlier_labels:type_name -> spotd.state.v1.Relabel.EarlierLabelsEntry
+	15, // 13: spotd.state.v1.LastChange.time:type_name -> google.protobuf.Timestamp
+	16, // 14: spotd.state.v1.Hold.unit:type_name -> spotd.v1.CapacityUnit
+	15, // 15: spotd.state.v1.Hold.end_time:type_name -> google.protobuf.Timestamp
+	17, // 16: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
+	7,  // 17: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
+	15, // 18: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	8,  // 19: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
+	10, // 20: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
+	12, // 21: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
+	18, // 22: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
+	9,  // 23: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
+	19, // 24: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
+	13, // 25: spotd.state.v1.Pool.tags:type_name -> spotd.state.v1.Pool.TagsEntry
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_desired_proto_init() }
@@ -1067,14 +1141,14 @@ func file_desired_proto_init() {
 	if File_desired_proto != nil {
 		return
 	}
-	file_desired_proto_msgTypes[8].OneofWrappers = []any{}
+	file_desired_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_desired_proto_rawDesc), len(file_desired_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -176,6 +176,7 @@ func TestFallbackStopsAtTheCap(t *testing.T) {
 			s.Pass(time.Hour)
 			wantLive(s, 2, 4)
 			wantNoneEnded(s)
+			s.WantCondition(costCap, "$0.58 an hour", "withholds 4")
 			if lifetime == "job" {
 				return
 			}
@@ -190,6 +191,20 @@ func TestFallbackStopsAtTheCap(t *testing.T) {
 			wantLive(s, 10, 0)
 		})
 	}
+}
+
+func TestARolloutMakesNoRoomForCover(t *testing.T) {
+	scenario.Test(t, flat, func(s *scenario.Scenario) {
+		s.Sim.SetCapacity(ec2sim.Capacity{Count: new(5)})
+		s.Apply("capacity: 10", "fallback: {max_capacity: 10}", "max_hourly_cost: 0.50")
+		s.Pass(10 * time.Minute)
+		wantLive(s, 5, 3)
+		s.Apply("capacity: 10", "fallback: {max_capacity: 10}", "max_hourly_cost: 0.50", scenario.Image(simtest.OtherImage))
+		s.Pass(10 * time.Minute)
+		for _, e := range s.Events(spotdv1.EventType_EVENT_TYPE_FALLBACK) {
+			s.WantWords("a change of the cover", e.Message, "to 3")
+		}
+	})
 }
 
 func TestAnObjectiveStopsAtTheCap(t *testing.T) {

@@ -220,3 +220,36 @@ func TestAReportCoversWholeDays(t *testing.T) {
 		refused(&spotdv1.GetCostRequest{Name: "wbe"}, spotdv1.ErrorReason_ERROR_REASON_NOT_FOUND, "wbe")
 	})
 }
+
+func TestWhatIsLearntAfterARelabelCountsUnderTheEarlierLabels(t *testing.T) {
+	scenario.Test(t, rarely, func(s *scenario.Scenario) {
+		setAllPrices(s, 0.04)
+		s.ReachAll(labelled(s.Request("capacity: 2"), "a"))
+		s.Pass(time.Hour)
+		s.Sim.AddFault(ec2sim.Fault{Action: "DescribeFleets", Status: 500})
+		s.Sim.SetCapacity(ec2sim.Capacity{})
+		interruptAll(s)
+		s.Pass(6 * time.Hour)
+		s.ApplyAll(labelled(s.Request("capacity: 2"), "b"))
+		s.Sim.ClearFaults()
+		s.Pass(time.Hour)
+		byTeam := report(s, &spotdv1.GetCostRequest{Grouping: spotdv1.CostGrouping_COST_GROUPING_LABEL, LabelKey: "team"})
+		wantRows(s.T, byTeam, map[string]bill{"a": billsOf(s.Sim.World(), together)[""]}, 0.001)
+	})
+}
+
+func TestAFailedReadOfSpotPricesIsNotFinalWhenPatienceHasRunOut(t *testing.T) {
+	scenario.Test(t, scenario.Options{Sim: flat.Sim, PollInterval: time.Hour}, func(s *scenario.Scenario) {
+		setAllPrices(s, 0.04)
+		s.Check(s.Sim.Deny("pricing:GetProducts"))
+		s.Reach("capacity: 1")
+		s.Pass(6 * day)
+		s.Sim.AddFault(ec2sim.Fault{Action: "DescribeSpotPriceHistory", Status: 500})
+		s.Pass(4 * day)
+		s.Sim.ClearFaults()
+		s.Pass(9 * day)
+		if spot := report(s, &spotdv1.GetCostRequest{}).Total.Spot; math.Abs(spot.GetDollars()-19*24*0.04) > 0.01 {
+			s.T.Errorf("19 days cost %v", spot)
+		}
+	})
+}

@@ -18,15 +18,17 @@ import (
 type Budget struct {
 	Cap                      float64
 	quote                    cost.Quote
-	spot, onDemand, fallback holding
+	spot, onDemand, fallback running
+	// outdatedSpot is the Spot capacity that runs beside spot, and is to be replaced in kind.
+	outdatedSpot float64
 }
 
-// A holding is some running capacity and its cost an hour.
-type holding struct{ capacity, cost float64 }
+// running is some capacity and its cost an hour.
+type running struct{ capacity, cost float64 }
 
-// costOf returns what a capacity costs, if what the holding lacks of it is launched at some rates.
-func (h holding) costOf(capacity float64, rates cost.Rates) float64 {
-	return h.cost + rates.Most(max(0, capacity-h.capacity))
+// costOf returns what a capacity costs, if what does not run yet is launched at some rates.
+func (r running) costOf(capacity float64, rates cost.Rates) float64 {
+	return r.cost + rates.Most(max(0, capacity-r.capacity))
 }
 
 // budgetOf returns nil for a request without a cap. Instances that are being replaced
@@ -41,25 +43,31 @@ func budgetOf(d *record.Draft) *Budget {
 		b.quote.OnDemand = b.quote.OnDemand.Cheapest()
 	}
 	for _, m := range d.Members {
-		if !m.Live() || m.Instance.LaunchTime == nil || m.Retirement != record.NotRetired || m.Doomed() || Outdated(d, m) {
+		if !m.Live() || m.Instance.LaunchTime == nil || m.Retirement != record.NotRetired || m.Doomed() {
 			continue
 		}
-		h, rates := &b.spot, b.quote.Spot
-		if m.Group.Public.Fallback {
-			h, rates = &b.fallback, b.quote.OnDemand
-		} else if m.Instance.OnDemand {
-			h, rates = &b.onDemand, b.quote.OnDemand
+		if Outdated(d, m) {
+			if !m.Instance.OnDemand {
+				b.outdatedSpot += m.Instance.Weight
+			}
+			continue
 		}
-		h.capacity, h.cost = h.capacity+m.Instance.Weight, h.cost+cmp.Or(record.PriceOf(m), rates.Most(m.Instance.Weight))
+		part, rates := &b.spot, b.quote.Spot
+		if m.Group.Public.Fallback {
+			part, rates = &b.fallback, b.quote.OnDemand
+		} else if m.Instance.OnDemand {
+			part, rates = &b.onDemand, b.quote.OnDemand
+		}
+		part.capacity, part.cost = part.capacity+m.Instance.Weight, part.cost+cmp.Or(record.PriceOf(m), rates.Most(m.Instance.Weight))
 	}
 	return b
 }
 
-// Spent returns what the instances that the request keeps cost an hour.
-func (b *Budget) Spent() float64 { return b.spot.cost + b.onDemand.cost + b.fallback.cost }
+// Hourly returns what the instances that the request keeps cost an hour.
+func (b *Budget) Hourly() float64 { return b.spot.cost + b.onDemand.cost + b.fallback.cost }
 
-// Priced reports whether anything is known of what new instances would cost.
-func (b *Budget) Priced() bool { return len(b.quote.Spot) > 0 }
+// HasQuote reports whether anything is known of what new instances would cost.
+func (b *Budget) HasQuote() bool { return len(b.quote.Spot) > 0 }
 
 // largest returns the highest amount from least to most that fits, or least if none does.
 func largest(least, most int32, fits func(int32) bool) int32 {
@@ -72,7 +80,7 @@ func (b *Budget) allowTarget(d *record.Draft, asked int32) int32 {
 		return asked
 	}
 	granted := min(asked, max(d.Active.Spec.GetCapacity(), record.Total(d.Progress.Target.Value)))
-	if !b.Priced() {
+	if !b.HasQuote() {
 		if d.Active.LeavesTypesToEC2() { // only a launch tells what EC2 chooses
 			return max(granted, min(asked, 1))
 		}
@@ -82,7 +90,7 @@ func (b *Budget) allowTarget(d *record.Draft, asked int32) int32 {
 	return largest(granted, asked, func(capacity int32) bool {
 		t := spec.TargetsFor(d.Active.Spec, capacity)
 		total := b.spot.costOf(float64(t.Spot)-cover, b.quote.Spot) + b.onDemand.costOf(float64(t.OnDemand), b.quote.OnDemand) + b.fallback.costOf(cover, b.quote.OnDemand)
-		return !cost.Exceeds(total, max(b.Cap, b.Spent())) // spares that run already can serve the target at no cost
+		return !cost.Exceeds(total, max(b.Cap, b.Hourly())) // spares that run already can serve the target at no cost
 	})
 }
 
@@ -97,7 +105,8 @@ func (b *Budget) allowCover(d *record.Draft, have, wanted int32) int32 {
 	if b == nil {
 		return wanted
 	}
+	spot := b.spot.costOf(min(b.spot.capacity+b.outdatedSpot, float64(d.Progress.Target.Value.GetSpot())), b.quote.Spot)
 	return largest(min(have, wanted), wanted, func(capacity int32) bool {
-		return b.Priced() && !cost.Exceeds(b.spot.cost+b.fallback.costOf(float64(capacity), b.quote.OnDemand), b.beyondOnDemand(d))
+		return b.HasQuote() && !cost.Exceeds(spot+b.fallback.costOf(float64(capacity), b.quote.OnDemand), b.beyondOnDemand(d))
 	})
 }

@@ -24,20 +24,13 @@ const (
 
 // observeRun takes an instance's latest run from a read. It comes before the member's other facts are brought up to date.
 func observeRun(d *record.Draft, m *record.Member, seen *cloud.Instance) {
-	start, end, guessed := m.RunStart, m.RunEnd, m.RunEndGuessed
 	launch := min(seen.LaunchTime.Unix(), d.Now.Unix()) // the two clocks may differ
-	switch {
-	case start == 0 && m.Group.Adopted:
-		start = max(launch, m.Group.CountedUntil, m.Group.CreateTime.GetSeconds())
-	case start == 0:
-		start = max(launch, m.Group.CountedUntil)
-	case seen.LaunchTime.After(m.Instance.LaunchTime.AsTime()):
-		start, end = max(launch, start+1, end), 0
-	}
+	start := startOfRun(m, seen, launch)
+	end, guessed := m.RunEnd, m.RunEndGuessed
 	switch {
 	case seen.State == cloud.Pending || seen.State == cloud.Running:
 		end, guessed = 0, false
-	case end != 0:
+	case start == m.RunStart && end != 0: // it is known already
 	case !seen.StopTime.IsZero():
 		end, guessed = max(start, min(seen.StopTime.Unix(), d.Now.Unix())), false
 	case start > launch && m.RunStart == 0: // its time was counted before it was forgotten, or is from before its adoption
@@ -51,6 +44,19 @@ func observeRun(d *record.Draft, m *record.Member, seen *cloud.Instance) {
 		stored := m.Edit()
 		stored.RunStart, stored.RunEnd, stored.RunEndGuessed, stored.Platform = start, end, guessed, seen.Platform
 	}
+}
+
+// startOfRun returns from when an instance's latest run counts. That time is also what tells one run from the next, so a later run has a later one.
+func startOfRun(m *record.Member, seen *cloud.Instance, launch int64) int64 {
+	switch {
+	case m.RunStart == 0 && m.Group.Adopted:
+		return max(launch, m.Group.CountedUntil, m.Group.CreateTime.GetSeconds())
+	case m.RunStart == 0:
+		return max(launch, m.Group.CountedUntil)
+	case seen.LaunchTime.After(m.Instance.LaunchTime.AsTime()):
+		return max(launch, m.RunStart+1, m.RunEnd)
+	}
+	return m.RunStart
 }
 
 // endMissingRun guesses the end of an instance that reads no longer list, unless it has one.
@@ -73,7 +79,7 @@ type gap struct {
 
 // gapBefore returns nil if the last read was recent. It comes before the present one is applied.
 func gapBefore(d *record.Draft, lastRead time.Time) *gap {
-	last := record.LastOf(timestamppb.New(lastRead), d.Progress.WriteTime)
+	last := record.LastOf(timestamppb.New(lastRead), d.Request.CreateTime) // after a restart, the gap may be of any length
 	if !d.Passed(last, record.MaxStaleness) {
 		return nil
 	}
@@ -94,8 +100,8 @@ func gapBefore(d *record.Draft, lastRead time.Time) *gap {
 }
 
 // accountForGap follows the first read after a gap, and then the read of a fleet's history. The gap may be nil.
-func accountForGap(d *record.Draft, o *cloud.Observation, before *gap) {
-	if before == nil && !slices.ContainsFunc(d.Groups, func(g *record.Group) bool { return g.GapTime != nil }) {
+func accountForGap(d *record.Draft, o *cloud.Observation, gap *gap) {
+	if gap == nil && !slices.ContainsFunc(d.Groups, func(g *record.Group) bool { return g.GapTime != nil }) {
 		return
 	}
 	members := map[*record.Group][]*record.Member{}
@@ -104,7 +110,11 @@ func accountForGap(d *record.Draft, o *cloud.Observation, before *gap) {
 	}
 	for _, g := range d.Groups {
 		history, read := o.Runs[g.ID()]
-		inDoubt := before != nil && (guessEnds(d, members[g], o.Groups[g.ID()]) || before.unfilled[g])
+		inDoubt := false
+		if gap != nil {
+			guessed := guessEnds(d, members[g], o.Groups[g.ID()])
+			inDoubt = guessed || gap.unfilled[g]
+		}
 		switch {
 		case read && g.GapTime != nil:
 			applyHistory(d, g, members[g], history)
@@ -129,7 +139,7 @@ func guessEnds(d *record.Draft, members []*record.Member, seen *cloud.Group) (gu
 			}
 			endMissingRun(m, by)
 		}
-		guessed = guessed || m.RunEndGuessed && m.RunEnd >= d.ReadAt.Unix()
+		guessed = guessed || m.RunEndGuessed && m.RunEnd >= d.ReadAt.Unix() // this read found it ended, and EC2 gave no time
 	}
 	endAtSuccessors(lost, startsOfNewcomers(members, d.Stamp()))
 	return guessed || len(lost) > 0
@@ -163,6 +173,7 @@ func applyHistory(d *record.Draft, g *record.Group, members []*record.Member, hi
 			lost = append(lost, m)
 		}
 	}
+	// A fleet is stored once its creation is answered, so its first launches can be a little older than it.
 	counted := max(g.CountedUntil, g.CreateTime.GetSeconds()-int64(record.MaxStaleness.Seconds()))
 	if g.Adopted {
 		counted = max(counted, g.CreateTime.GetSeconds())
@@ -171,8 +182,8 @@ func applyHistory(d *record.Draft, g *record.Group, members []*record.Member, hi
 	for id, run := range history {
 		if start, end := run.Start.Unix(), run.End.Unix(); start > counted && end > start && d.Member(id) == nil {
 			kind := cost.Kind{Type: run.Type, Zone: run.Zone, Platform: run.Platform, OnDemand: g.Public.Fallback}
-			d.Unseen.Add(kind, start, 1)
-			d.Unseen.Add(kind, end, -1)
+			d.UnseenRuns.Add(kind, start, 1)
+			d.UnseenRuns.Add(kind, end, -1)
 			g.CountedUntil, starts = max(g.CountedUntil, end), append(starts, start)
 		}
 	}

@@ -59,17 +59,19 @@ func costCap(d *record.Draft, budget *goal.Budget) *spotdv1.Condition {
 	note(float64(p.Fallback.GetWithheld())+p.Placement.GetWithheldOnDemand(), "%s of on-demand cover")
 	note(p.Placement.GetWithheldSpares(), "%s of spare capacity")
 
-	limit := "max_hourly_cost of $" + d.Active.Spec.GetMaxHourlyCost()
-	switch what := strings.Join(withheld, " and "); {
-	case what != "" && !budget.Priced():
+	limit, what := "max_hourly_cost of $"+d.Active.Spec.GetMaxHourlyCost(), strings.Join(withheld, " and ")
+	switch {
+	case what != "" && !budget.HasQuote():
 		return passing(spotdv1.Reason_REASON_COST_CAP, "spotd has no price for new instances yet, so the "+limit+" withholds "+what,
 			"if this lasts, run \"spotcli doctor\", since spotd may be denied ec2:DescribeSpotPriceHistory")
+	case cost.Exceeds(budget.Hourly(), budget.Cap):
+		message := fmt.Sprintf("the instances cost %s an hour, which is above the %s; spotd ends none for that", dollars(budget.Hourly()), limit)
+		if what != "" {
+			message += ", and withholds " + what
+		}
+		return lasting(spotdv1.Reason_REASON_COST_CAP, message, byEditing(d, "ask for less, or raise max_hourly_cost"))
 	case what != "":
 		return lasting(spotdv1.Reason_REASON_COST_CAP, "the "+limit+" withholds "+what, byEditing(d, "raise max_hourly_cost, or add cheaper instance types"))
-	case cost.Exceeds(budget.Spent(), budget.Cap):
-		return lasting(spotdv1.Reason_REASON_COST_CAP,
-			fmt.Sprintf("the instances cost %s an hour, which is above the %s; spotd ends none for that", dollars(budget.Spent()), limit),
-			byEditing(d, "ask for less, or raise max_hourly_cost"))
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ import (
 // A Role is what a caller may do.
 type Role int
 
-// The roles. None includes a later one; see [Role.Includes].
+// The roles. No role includes a later one; see [Role.Includes].
 const (
 	None     Role = iota // nothing
 	Viewer               // read everything but user data

@@ -28,60 +28,60 @@ const (
 	account
 )
 
-func scoped(roles ...Role) rule   { return rule{roles, requests} }
-func unscoped(roles ...Role) rule { return rule{roles, account} }
+func perRequest(roles ...Role) rule   { return rule{roles, requests} }
+func wholeAccount(roles ...Role) rule { return rule{roles, account} }
 
 // rules has the least that each method takes. Some inputs take more; see ruleForInput.
 var rules = map[string]rule{
-	spotdv1.SpotRequestService_GetSpotRequest_FullMethodName:   scoped(Viewer),
-	spotdv1.SpotRequestService_ListSpotRequests_FullMethodName: scoped(Viewer),
-	spotdv1.SpotRequestService_ListRevisions_FullMethodName:    scoped(Viewer),
-	spotdv1.SpotRequestService_ListInstances_FullMethodName:    scoped(Viewer),
-	spotdv1.SpotRequestService_ListEvents_FullMethodName:       scoped(Viewer),
-	spotdv1.SpotRequestService_Watch_FullMethodName:            scoped(Viewer),
-	spotdv1.SpotRequestService_GetCost_FullMethodName:          scoped(Viewer),
-	spotdv1.SpotRequestService_ListPrices_FullMethodName:       scoped(Viewer),
-	spotdv1.SpotRequestService_GetServerInfo_FullMethodName:    scoped(Viewer),
+	spotdv1.SpotRequestService_GetSpotRequest_FullMethodName:   perRequest(Viewer),
+	spotdv1.SpotRequestService_ListSpotRequests_FullMethodName: perRequest(Viewer),
+	spotdv1.SpotRequestService_ListRevisions_FullMethodName:    perRequest(Viewer),
+	spotdv1.SpotRequestService_ListInstances_FullMethodName:    perRequest(Viewer),
+	spotdv1.SpotRequestService_ListEvents_FullMethodName:       perRequest(Viewer),
+	spotdv1.SpotRequestService_Watch_FullMethodName:            perRequest(Viewer),
+	spotdv1.SpotRequestService_GetCost_FullMethodName:          perRequest(Viewer),
+	spotdv1.SpotRequestService_ListPrices_FullMethodName:       perRequest(Viewer),
+	spotdv1.SpotRequestService_GetServerInfo_FullMethodName:    perRequest(Viewer),
 
-	spotdv1.SpotRequestService_Plan_FullMethodName: scoped(Planner),
+	spotdv1.SpotRequestService_Plan_FullMethodName: perRequest(Planner),
 
-	spotdv1.SpotRequestService_Pause_FullMethodName:              scoped(Operator),
-	spotdv1.SpotRequestService_Resume_FullMethodName:             scoped(Operator),
-	spotdv1.SpotRequestService_ConfirmInstance_FullMethodName:    scoped(Operator),
-	spotdv1.SpotRequestService_HoldTarget_FullMethodName:         scoped(Operator),
-	spotdv1.SpotRequestService_ProtectInstances_FullMethodName:   scoped(Operator),
-	spotdv1.SpotRequestService_UnprotectInstances_FullMethodName: scoped(Operator),
-	spotdv1.SpotRequestService_RetireInstances_FullMethodName:    scoped(Operator),
-	spotdv1.SpotRequestService_UpdateSpotRequest_FullMethodName:  scoped(Operator),
+	spotdv1.SpotRequestService_Pause_FullMethodName:              perRequest(Operator),
+	spotdv1.SpotRequestService_Resume_FullMethodName:             perRequest(Operator),
+	spotdv1.SpotRequestService_ConfirmInstance_FullMethodName:    perRequest(Operator),
+	spotdv1.SpotRequestService_HoldTarget_FullMethodName:         perRequest(Operator),
+	spotdv1.SpotRequestService_ProtectInstances_FullMethodName:   perRequest(Operator),
+	spotdv1.SpotRequestService_UnprotectInstances_FullMethodName: perRequest(Operator),
+	spotdv1.SpotRequestService_RetireInstances_FullMethodName:    perRequest(Operator),
+	spotdv1.SpotRequestService_UpdateSpotRequest_FullMethodName:  perRequest(Operator),
 
-	spotdv1.SpotRequestService_CreateSpotRequest_FullMethodName:  scoped(Admin),
-	spotdv1.SpotRequestService_DeleteSpotRequest_FullMethodName:  scoped(Admin),
-	spotdv1.SpotRequestService_ReleaseSpotRequest_FullMethodName: scoped(Admin),
-	spotdv1.SpotRequestService_Apply_FullMethodName:              scoped(Admin),
-	spotdv1.SpotRequestService_UndoRollout_FullMethodName:        scoped(Admin),
-	spotdv1.SpotRequestService_RetryRollout_FullMethodName:       scoped(Admin),
+	spotdv1.SpotRequestService_CreateSpotRequest_FullMethodName:  perRequest(Admin),
+	spotdv1.SpotRequestService_DeleteSpotRequest_FullMethodName:  perRequest(Admin),
+	spotdv1.SpotRequestService_ReleaseSpotRequest_FullMethodName: perRequest(Admin),
+	spotdv1.SpotRequestService_Apply_FullMethodName:              perRequest(Admin),
+	spotdv1.SpotRequestService_UndoRollout_FullMethodName:        perRequest(Admin),
+	spotdv1.SpotRequestService_RetryRollout_FullMethodName:       perRequest(Admin),
 
-	spotdv1.SpotRequestService_ListStrays_FullMethodName: unscoped(Viewer),
-	spotdv1.SpotRequestService_Diagnose_FullMethodName:   unscoped(Planner, Operator),
-	spotdv1.SpotRequestService_Inspect_FullMethodName:    unscoped(Admin),
-	spotdv1.SpotRequestService_Backup_FullMethodName:     unscoped(Admin),
+	spotdv1.SpotRequestService_ListStrays_FullMethodName: wholeAccount(Viewer),
+	spotdv1.SpotRequestService_Diagnose_FullMethodName:   wholeAccount(Planner, Operator),
+	spotdv1.SpotRequestService_Inspect_FullMethodName:    wholeAccount(Admin),
+	spotdv1.SpotRequestService_Backup_FullMethodName:     wholeAccount(Admin),
 
-	healthpb.Health_Check_FullMethodName:                                   scoped(Viewer),
-	healthpb.Health_List_FullMethodName:                                    scoped(Viewer),
-	healthpb.Health_Watch_FullMethodName:                                   scoped(Viewer),
-	reflectionv1.ServerReflection_ServerReflectionInfo_FullMethodName:      scoped(Viewer),
-	reflectionv1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: scoped(Viewer),
+	healthpb.Health_Check_FullMethodName:                                   perRequest(Viewer),
+	healthpb.Health_List_FullMethodName:                                    perRequest(Viewer),
+	healthpb.Health_Watch_FullMethodName:                                   perRequest(Viewer),
+	reflectionv1.ServerReflection_ServerReflectionInfo_FullMethodName:      perRequest(Viewer),
+	reflectionv1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: perRequest(Viewer),
 }
 
 // ruleForInput returns the rule of an input that takes more than its method does, and words for such a call.
 func ruleForInput(input proto.Message) (_ rule, call string, takesMore bool) {
 	switch in := input.(type) {
 	case *spotdv1.UpdateSpotRequestRequest:
-		return scoped(Admin), "UpdateSpotRequest", !isRoutine(in)
+		return perRequest(Admin), "UpdateSpotRequest", !isRoutine(in)
 	case *spotdv1.RetireInstancesRequest:
-		return scoped(Admin), "RetireInstances with discard_disks", in.GetDiscardDisks()
+		return perRequest(Admin), "RetireInstances with discard_disks", in.GetDiscardDisks()
 	case *spotdv1.DiagnoseRequest:
-		return unscoped(Planner), "Diagnose with requests, which plans them,", len(in.GetSpotRequests()) > 0
+		return wholeAccount(Planner), "Diagnose with requests, which plans them,", len(in.GetSpotRequests()) > 0
 	}
 	return rule{}, "", false
 }
