@@ -75,9 +75,9 @@ func TestMetricsFollowARequestsLife(t *testing.T) {
 	d.Apply(strings.Replace(web, "00001", "00002", 1), "--wait")
 	await(`spotd_request_rollouts_total{event="started",WEB} 1`, `spotd_request_rollouts_total{event="finished",WEB} 1`)
 
-	d.Apply(strings.Replace(strings.Replace(web, "00001", "00002", 1), "capacity: 2", "capacity: 2\n  scaling: {max: 9}", 1), "--wait")
+	d.Apply(strings.Replace(strings.Replace(web, "00001", "00002", 1), "capacity: 2", "capacity: 2\n  scaling: {max: 9}\n  max_hourly_cost: 12.5", 1), "--wait")
 	d.MustCLI("protect", "web", sim.LiveInstances()[len(sim.LiveInstances())-1].ID, "--for", "1h")
-	await(`spotd_request_max_capacity{WEB} 9`, `spotd_request_protected_instances{WEB} 1`)
+	await(`spotd_request_max_capacity{WEB} 9`, `spotd_request_max_cost_dollars_per_hour{WEB} 12.5`, `spotd_request_protected_instances{WEB} 1`)
 
 	d.Apply(machines, "--wait")
 	d.MustCLI("stop", "dev", "--wait")
