@@ -41,8 +41,11 @@ func tour(ctx context.Context, s *sandbox) error {
 		run   func(context.Context, *sandbox) error
 	}{
 		{"Declare two Spot instances.", declare},
-		{"EC2 takes one back, and the fleet replaces it.", interrupt},
-		{"Change the image. New instances are ready before old ones end.", changeImage},
+		{"EC2 warns that it will reclaim one. spotd replaces it before it ends.", interrupt},
+		{"Change the image. Each new instance is ready before an old one ends.", changeImage},
+		{"Ask for four while EC2 has no Spot capacity. On-demand instances fill the gap.", runShort},
+		{"Spot capacity returns, and spotd gives up the on-demand instances.", endShortage},
+		{"See what these seconds have cost, and what Spot has saved.", showCost},
 		{"Scale to zero.", scaleToZero},
 	} {
 		fmt.Printf("\n== %d. %s\n", i+1, step.title)
@@ -50,7 +53,7 @@ func tour(ctx context.Context, s *sandbox) error {
 			return err
 		}
 	}
-	fmt.Println("\nThat was a simulator, and nothing is left of it. To try your own ideas,")
+	fmt.Println("\nThat ran on a simulated EC2, and nothing is left of it. To try your own specs,")
 	fmt.Println("run `bin/spotd --sandbox`, and `bin/spotcli apply -f examples` in another terminal.")
 	return nil
 }
@@ -72,7 +75,7 @@ func interrupt(ctx context.Context, s *sandbox) error {
 		return errors.New("there is no instance to interrupt")
 	}
 	victim := instances[0].GetId()
-	if err := s.interrupt(ctx, victim); err != nil {
+	if err := s.simulate(ctx, "/sim/interrupt", fmt.Sprintf(`{"instance_id": %q, "notice_seconds": 4}`, victim)); err != nil {
 		return err
 	}
 	gone := false
@@ -94,6 +97,25 @@ func changeImage(ctx context.Context, s *sandbox) error {
 	}
 	return s.cli(ctx, "instances")
 }
+
+func runShort(ctx context.Context, s *sandbox) error {
+	if err := s.simulate(ctx, "/sim/capacity", `{"available": false}`); err != nil {
+		return err
+	}
+	if err := change(ctx, s, "scale", "workers", "4"); err != nil {
+		return err
+	}
+	return s.cli(ctx, "why", "workers")
+}
+
+func endShortage(ctx context.Context, s *sandbox) error {
+	if err := s.simulate(ctx, "/sim/capacity", `{"available": true}`); err != nil {
+		return err
+	}
+	return s.streamUntil(func(e *spotdv1.Event) bool { return isReady(e) && e.GetStatus().GetOnDemandCapacity() == 0 })
+}
+
+func showCost(ctx context.Context, s *sandbox) error { return s.cli(ctx, "cost") }
 
 func scaleToZero(ctx context.Context, s *sandbox) error {
 	if err := change(ctx, s, "scale", "workers", "0"); err != nil {

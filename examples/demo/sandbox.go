@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -100,10 +101,10 @@ func (s *sandbox) writeSpec(text string) error {
 	return os.WriteFile(filepath.Join(s.dir, specFile), []byte(text), 0o600)
 }
 
-func (s *sandbox) interrupt(ctx context.Context, instanceID string) error {
-	body := fmt.Sprintf(`{"instance_id": %q, "notice_seconds": 1}`, instanceID)
-	fmt.Println("\nPOST /sim/interrupt", body)
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.simulator+"/sim/interrupt", strings.NewReader(body))
+// simulate makes something happen in the simulated EC2. docs/simulator.md lists the paths.
+func (s *sandbox) simulate(ctx context.Context, path, body string) error {
+	fmt.Println("\nPOST", path, body)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.simulator+path, strings.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -118,12 +119,24 @@ func (s *sandbox) interrupt(ctx context.Context, instanceID string) error {
 	return nil
 }
 
-// streamUntil prints events as they come, up to the first that is last.
+// storyEvents are the types of event that the demo prints. The others tell of fleets and of each change of status.
+var storyEvents = []spotdv1.EventType{
+	spotdv1.EventType_EVENT_TYPE_INSTANCE_LAUNCHED,
+	spotdv1.EventType_EVENT_TYPE_INSTANCE_READY,
+	spotdv1.EventType_EVENT_TYPE_INSTANCE_INTERRUPTED,
+	spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED,
+	spotdv1.EventType_EVENT_TYPE_FALLBACK,
+}
+
+// streamUntil prints the story's events as they come, and ends with the first event that is last.
 func (s *sandbox) streamUntil(last func(*spotdv1.Event) bool) error {
 	for {
 		for i, e := range s.unshown {
-			fmt.Printf("  %s  %s\n", e.GetTime().AsTime().Local().Format(time.TimeOnly), e.GetMessage())
-			if last(e) {
+			done := last(e)
+			if done || slices.Contains(storyEvents, e.GetType()) {
+				fmt.Printf("  %s  %s\n", e.GetTime().AsTime().Local().Format(time.TimeOnly), e.GetMessage())
+			}
+			if done {
 				s.unshown = s.unshown[i+1:]
 				return nil
 			}
