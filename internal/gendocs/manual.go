@@ -117,8 +117,8 @@ func (w *writer) limits() {
 		most int
 	}{
 		{"`capacity`, `scaling.max` and `fallback.max_capacity`, unless counted in `memory-mib`", spec.MaxCapacity},
-		{"Entries in `pools`, and instance types x places over all entries", spec.MaxPools},
-		{"Different launches in one fleet, each of which is a launch template config", spec.MaxLaunches},
+		{"Entries in `pools`, and the pools that all entries make together", spec.MaxPools},
+		{"Different `launch` settings in one fleet, each of which needs a launch template config", spec.MaxLaunches},
 		{"Tags on one fleet, instance or volume, from all fields together (spotd adds 3 to reach EC2's 50)", spec.MaxTags},
 		{"`labels`", spec.MaxLabels},
 		{"Ids in `adopt`", spec.MaxAdopt},

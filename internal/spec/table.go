@@ -149,7 +149,7 @@ func table() map[string]row {
 	add(always(sent(modify)), "", "instance_types subnets zones")
 	add(price, "pools", "max_price")
 	add(fleetsOnly(newGroup, "a Spot Instance request always counts as one unit").implying("1"), "pools", "weight")
-	add(fleetsOnly(modify, "Spot Instance requests are dealt over the pools in turn"), "pools", "priority")
+	add(fleetsOnly(modify, "Spot Instance requests are spread over the pools in turn"), "pools", "priority")
 	add(requirements, "instance_requirements", `vcpus.min vcpus.max memory_mib.min memory_mib.max cpu_manufacturers
 		generations allowed_types excluded_types burstable bare_metal local_storage accelerator_count.min
 		accelerator_count.max accelerator_types accelerator_manufacturers accelerator_names

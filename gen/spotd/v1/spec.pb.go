@@ -895,7 +895,7 @@ type Spec struct {
 	// The AWS region, fixed once the request exists. Default: the daemon's.
 	Region *string `protobuf:"bytes,2,opt,name=region,proto3,oneof" json:"region,omitempty"`
 	// How much to keep running, in capacity_unit; 0 is valid. For spot-instance,
-	// the number of Spot Instance requests. With scaling, the least that runs.
+	// the number of Spot Instance requests. With scaling, it is the minimum.
 	// Left out: 1 on create, unchanged on update.
 	Capacity *int32 `protobuf:"varint,3,opt,name=capacity,proto3,oneof" json:"capacity,omitempty"`
 	// The part of capacity that is on-demand; if larger, all of it. Default: 0.
@@ -1245,7 +1245,7 @@ func (x *Spec) GetMaxHourlyCost() string {
 	return ""
 }
 
-// Instance types x places, with settings of their own. What an entry leaves out
+// Pools (types in subnets or zones) with their own settings. What an entry leaves out
 // comes from the spec.
 type Pool struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1263,7 +1263,7 @@ type Pool struct {
 	Priority *int32 `protobuf:"varint,6,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
 	// The most to pay for one instance-hour, in dollars, as a decimal.
 	MaxPrice *string `protobuf:"bytes,7,opt,name=max_price,json=maxPrice,proto3,oneof" json:"max_price,omitempty"`
-	// Launch settings laid over the spec's, field by field. A list replaces the
+	// Launch settings that override the spec's, field by field. A list replaces the
 	// spec's list.
 	Launch *Launch `protobuf:"bytes,8,opt,name=launch,proto3" json:"launch,omitempty"`
 	// Tags for this entry's instances and their volumes. They win over the spec's
@@ -1394,7 +1394,7 @@ type Launch struct {
 	UserDataSource isLaunch_UserDataSource `protobuf_oneof:"user_data_source"`
 	// The root volume. Its device name is the image's own.
 	RootVolume *Volume `protobuf:"bytes,11,opt,name=root_volume,json=rootVolume,proto3" json:"root_volume,omitempty"`
-	// Further volumes, each with its own device name.
+	// Volumes besides the root volume, each with its own device name.
 	Volumes []*Volume `protobuf:"bytes,12,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// Whether CloudWatch monitors the instance every minute.
 	Monitoring *bool `protobuf:"varint,13,opt,name=monitoring,proto3,oneof" json:"monitoring,omitempty"`
@@ -2140,9 +2140,9 @@ func (x *InstanceRequirements) GetOnDemandMaxPercentOverLowest() int32 {
 // Whole numbers from min to max, both included.
 type Range struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The least. Default: no limit.
+	// This is the minimum. Default: no limit.
 	Min *int32 `protobuf:"varint,1,opt,name=min,proto3,oneof" json:"min,omitempty"`
-	// The most. Default: no limit.
+	// This is the maximum. Default: no limit.
 	Max           *int32 `protobuf:"varint,2,opt,name=max,proto3,oneof" json:"max,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2352,7 +2352,7 @@ type Rollout struct {
 	// How long a new instance has to become ready before the rollout is rolled
 	// back. Default: 15m.
 	Deadline *durationpb.Duration `protobuf:"bytes,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// How long after its launch an instance is replaced; at least deadline.
+	// The age at which an instance is replaced. It must be at least deadline.
 	// Default: no limit.
 	MaxInstanceAge *durationpb.Duration `protobuf:"bytes,4,opt,name=max_instance_age,json=maxInstanceAge,proto3" json:"max_instance_age,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -2528,11 +2528,11 @@ type Scaling struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The highest target, in capacity_unit. It bounds a scale too. Required.
 	Max *int32 `protobuf:"varint,1,opt,name=max,proto3,oneof" json:"max,omitempty"`
-	// The times of the week that need more than capacity.
+	// The times of the week at which the target must be higher than capacity.
 	Schedule []*Window `protobuf:"bytes,2,rep,name=schedule,proto3" json:"schedule,omitempty"`
-	// The measures of demand. The one that needs most wins.
+	// Measures of demand. The one that calls for the most capacity counts.
 	Metrics []*Metric `protobuf:"bytes,3,rep,name=metrics,proto3" json:"metrics,omitempty"`
-	// The target falls only to the highest need of this last stretch of time.
+	// How long demand must have been lower before the target falls.
 	// Default: 5m.
 	ScaleInAfter  *durationpb.Duration `protobuf:"bytes,4,opt,name=scale_in_after,json=scaleInAfter,proto3" json:"scale_in_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2601,15 +2601,15 @@ func (x *Scaling) GetScaleInAfter() *durationpb.Duration {
 // boot time early.
 type Window struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The days on which it opens, such as mon-fri or sat,sun. Default: every day.
+	// The days on which the window opens, such as mon-fri or sat,sun. Default: every day.
 	Days *string `protobuf:"bytes,1,opt,name=days,proto3,oneof" json:"days,omitempty"`
-	// When it opens, such as 07:30. Required.
+	// When the window opens, such as 07:30. Required.
 	From *string `protobuf:"bytes,2,opt,name=from,proto3,oneof" json:"from,omitempty"`
-	// When it closes. A time before from is on the next day. Required.
+	// When the window closes. A time before from is on the next day. Required.
 	To *string `protobuf:"bytes,3,opt,name=to,proto3,oneof" json:"to,omitempty"`
 	// An IANA time zone, such as Europe/London. Default: UTC.
 	TimeZone *string `protobuf:"bytes,4,opt,name=time_zone,json=timeZone,proto3,oneof" json:"time_zone,omitempty"`
-	// The least target while it is open. Required.
+	// The minimum target while the window is open. Required.
 	Capacity      *int32 `protobuf:"varint,5,opt,name=capacity,proto3,oneof" json:"capacity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
