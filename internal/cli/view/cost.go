@@ -68,7 +68,7 @@ func (v View) Costs(report *spotdv1.GetCostResponse, heading screen.Text, chart 
 	if len(report.GetRows()) > 1 {
 		table.Add(costCells("(total)", total)...)
 	}
-	lines := append(v.Headed(table), "", Period(report)+". "+when(chart && highest > 0, "Bars show █ Spot and ▒ on-demand dollars."), Estimates)
+	lines := append(v.Headed(table), "", Period(report)+"."+when(chart && highest > 0, " Bars show █ Spot and ▒ on-demand dollars."), Estimates)
 	if unpriced := total.GetSaved().GetUnpricedHours() + total.GetOnDemand().GetUnpricedHours(); unpriced > 0 {
 		lines = append(lines, v.Paint(screen.Yellow, "AWS gave no price for "+Amount(unpriced)+" instance-hours. \"spotcli doctor\" says if a permission is missing."))
 	}

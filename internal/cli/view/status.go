@@ -194,7 +194,7 @@ func (v View) Describe(r *spotdv1.SpotRequest) []screen.Text {
 	fact("Target", Target(r))
 	fact("Availability", v.Availability(r.GetSpec(), s.GetUptime()))
 	fact("Zones", Zones(r))
-	fact("cost", costFact(r))
+	fact("Cost", costFact(r))
 	fact("Revision", screen.Format("%d", s.GetRevision()))
 	fact("Rollout", rollout(s))
 	fact("Generation", screen.Format("%d", r.GetGeneration())+when(behind(r), screen.Format(" (the status speaks of %d)", s.GetObservedGeneration())))
