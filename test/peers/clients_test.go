@@ -26,7 +26,7 @@ func TestExampleClients(t *testing.T) {
 	examples := startExamples(t, d)
 
 	for _, e := range examples {
-		e.await("scale to 0", func() bool { return slices.Contains(e.printed("ready: "), "0") })
+		e.await("scale to 0 twice", func() bool { return len(e.printed("ready: ")) == 3 })
 		e.awaitEvents()
 		e.checkFleet(sim, 0, 2)
 	}
@@ -199,7 +199,7 @@ func (e *example) checkEnd() {
 	e.t.Helper()
 	harness.Eventually(e.t, e.request+" to end", func() bool { return !e.running() })
 	e.same("exit code", 0, e.cmd.ProcessState.ExitCode())
-	e.same("ready capacity", []string{"2", "0"}, e.printed("ready: "))
+	e.same("ready capacity", []string{"2", "0", "0"}, e.printed("ready: "))
 	e.same("events", e.loggedEvents(), e.printed("event "))
 	e.same("faults", []string{"spot_request.spec.capacity: -1 is out of range; use 0 or more"}, e.printed("refused: "))
 }

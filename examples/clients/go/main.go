@@ -54,10 +54,14 @@ func main() {
 	wait(create(2))
 
 	// The mask names what changes. The rest of the spec stays.
-	wait(spotd.UpdateSpotRequest(ctx, &spotdv1.UpdateSpotRequestRequest{
+	scale := &spotdv1.UpdateSpotRequestRequest{
 		SpotRequest: &spotdv1.SpotRequest{Name: name, Spec: &spotdv1.Spec{Capacity: new(int32(0))}},
 		UpdateMask:  &fieldmaskpb.FieldMask{Paths: []string{"spec.capacity"}},
-	}))
+	}
+	wait(spotd.UpdateSpotRequest(ctx, scale))
+
+	// The same update again changes nothing, so its wait ends at once.
+	wait(spotd.UpdateSpotRequest(ctx, scale))
 
 	// Watch resumes by itself after a restart of the daemon.
 	for update, err := range spotd.Watch(ctx, watch) {

@@ -36,7 +36,10 @@ follow() {
 }
 
 wait_for() {
-	follow ".status.phase == \"Ready\" and (.status.observedGeneration | tonumber) >= $(jq -r .generation <<<"$1")"
+	is_ready=".status.phase == \"Ready\" and (.status.observedGeneration | tonumber) >= $(jq -r .generation <<<"$1")"
+	# The reply comes first, because an update that changes nothing causes no event.
+	ready=$(jq -r "select($is_ready).status.readyCapacity" <<<"$1")
+	[[ -n $ready ]] || follow "$is_ready"
 	echo "ready: $ready"
 }
 
@@ -51,8 +54,12 @@ request=$(create 2)
 wait_for "$request"
 
 # The mask names what changes. The rest of the spec stays.
-request=$(rpc UpdateSpotRequest '{"spotRequest": {"name": "'$name'", "spec": {"capacity": 0}},
-	"updateMask": {"paths": ["spec.capacity"]}}')
+scale='{"spotRequest": {"name": "'$name'", "spec": {"capacity": 0}}, "updateMask": {"paths": ["spec.capacity"]}}'
+request=$(rpc UpdateSpotRequest "$scale")
+wait_for "$request"
+
+# The same update again changes nothing, so its wait ends at once.
+request=$(rpc UpdateSpotRequest "$scale")
 wait_for "$request"
 
 follow '.type == "EVENT_TYPE_DELETED"'

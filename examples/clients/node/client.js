@@ -50,8 +50,10 @@ async function follow(done) {
   }
 }
 
-async function wait({ generation }) {
-  const { status } = await follow(({ status }) => status?.observedGeneration >= generation && status.phase === "Ready");
+async function wait(request) {
+  const isReady = ({ status }) => status?.observedGeneration >= request.generation && status.phase === "Ready";
+  // The reply comes first, because an update that changes nothing causes no event.
+  const { status } = isReady(request) ? request : await follow(isReady);
   console.log(`ready: ${status.readyCapacity}`);
 }
 
@@ -75,6 +77,9 @@ await wait(await create(2));
 
 // The mask names what changes. The rest of the spec stays.
 const scale = { spotRequest: { name, spec: { capacity: 0 } }, updateMask: { paths: ["spec.capacity"] } };
+await wait(await call("UpdateSpotRequest", scale));
+
+// The same update again changes nothing, so its wait ends at once.
 await wait(await call("UpdateSpotRequest", scale));
 
 await follow((event) => event.type === "EVENT_TYPE_DELETED");

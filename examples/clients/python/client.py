@@ -1,5 +1,6 @@
 """Creates a request, scales it to 0, and watches it until it is deleted."""
 
+import itertools
 import os
 import sys
 import time
@@ -39,8 +40,8 @@ def watch(cursor):
 
 
 def wait(events, request):
-    for event in events:
-        status = event.status
+    # The reply comes first, because an update that changes nothing causes no event.
+    for status in itertools.chain([request.status], (event.status for event in events)):
         if status.observed_generation >= request.generation and status.phase == request_pb2.Status.Ready:
             print(f"ready: {status.ready_capacity:g}", flush=True)
             return
@@ -67,6 +68,9 @@ scale = service_pb2.UpdateSpotRequestRequest(
     spot_request={"name": NAME, "spec": {"capacity": 0}},
     update_mask={"paths": ["spec.capacity"]},
 )
+wait(events, spotd.UpdateSpotRequest(scale))
+
+# The same update again changes nothing, so its wait ends at once.
 wait(events, spotd.UpdateSpotRequest(scale))
 
 for event in events:

@@ -57,6 +57,7 @@ const (
 //
 // A mutation returns once it is durable; EC2 follows afterwards. To wait for
 // it, Watch until status.observed_generation reaches the returned generation.
+// Check the snapshot too: a mutation that changes nothing causes no event.
 // A mutation that is repeated with the same request_id within an hour has no
 // second effect. Bad input fails with INVALID_ARGUMENT and a
 // google.rpc.BadRequest that lists every fault by field path; nothing is then
@@ -455,6 +456,7 @@ func (c *spotRequestServiceClient) GetServerInfo(ctx context.Context, in *GetSer
 //
 // A mutation returns once it is durable; EC2 follows afterwards. To wait for
 // it, Watch until status.observed_generation reaches the returned generation.
+// Check the snapshot too: a mutation that changes nothing causes no event.
 // A mutation that is repeated with the same request_id within an hour has no
 // second effect. Bad input fails with INVALID_ARGUMENT and a
 // google.rpc.BadRequest that lists every fault by field path; nothing is then
