@@ -21,7 +21,6 @@ import (
 
 // Main runs spotd with the process's arguments and returns its exit code.
 func Main() int {
-	tuneCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
@@ -59,6 +58,7 @@ state_dir in /etc/spotd/config.yaml. Flags come first, and the file last.`,
 			if err := cfg.Load(); err != nil {
 				return err
 			}
+			setMemoryLimit(cfg.Ceilings.Total)
 			return run(cmd.Context(), cfg)
 		},
 	}

@@ -2,35 +2,20 @@ package daemon
 
 import (
 	"os"
-	"runtime"
 	"runtime/debug"
-	"runtime/metrics"
 )
 
 const (
-	// smallHeap is the size up to which the heap may double between collections, as Go has it.
-	smallHeap = 24 << 20
-	// leastGrowth is the percentage by which a large heap may grow. It is well below
-	// Go's default, since at a region's quota the heap is most of the daemon's memory.
-	leastGrowth = 35
-	// softLimit leaves room within 512 MiB for the program and the mapped state file.
-	softLimit = 300 << 20
+	// leastMemoryLimit leaves room within 512 MiB for the program, and for a call that passes the limit.
+	leastMemoryLimit = 300 << 20
+	// memoryPerInstance is what an instance takes while it is read, with room for garbage.
+	memoryPerInstance = 3 << 10
 )
 
-// tuneCollector sets the garbage collector's pace, unless the environment does.
-func tuneCollector() {
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		paceCollector()
+// setMemoryLimit gives GOMEMLIMIT its default. That follows the ceiling on instances,
+// since a state that outgrew the limit would keep the collector busy.
+func setMemoryLimit(maxInstances int32) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(max(leastMemoryLimit, memoryPerInstance*int64(maxInstances)))
 	}
-}
-
-// paceCollector runs again after each collection. The limit rises with what is
-// live, since a state that outgrew a fixed one would have the daemon collect without end.
-func paceCollector() {
-	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(sample)
-	live := int64(sample[0].Value.Uint64())
-	debug.SetGCPercent(int(max(leastGrowth, 100*smallHeap/max(live, smallHeap))))
-	debug.SetMemoryLimit(max(softLimit, live+live*leastGrowth/100))
-	runtime.AddCleanup(new(*byte), func(struct{}) { paceCollector() }, struct{}{})
 }

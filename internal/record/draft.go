@@ -74,8 +74,11 @@ func Open(r *Record, own map[string]string, clock Clock) *Draft {
 // Close returns what the draft has made of the record, sharing all that it
 // left alone. If that is everything, it is the record that was opened.
 func (d *Draft) Close() *Record {
-	for _, m := range d.Members {
-		m.publish()
+	for i, m := range d.Members {
+		if m.publish(); m.copied && i > 0 {
+			Share(m.Member, d.Members[i-1].Member)
+		}
+		m.copied = false
 	}
 	next := Record{Desired: d.Desired, Progress: d.before.Progress, Members: d.before.Members}
 	sameMembers := slices.EqualFunc(d.Members, next.Members, func(m *Member, stored *statepb.Member) bool { return m.Member == stored })

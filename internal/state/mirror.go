@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/state/kv"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -156,29 +157,29 @@ func (d *decoder) addPart(op kv.Op, dir, path string) (err error) {
 		return err
 	}
 	name, leaf, _ := strings.Cut(path, "/")
-	record := d.records[name]
-	if record == nil {
-		record = new(Record)
+	r := d.records[name]
+	if r == nil {
+		r = new(Record)
 		if old := d.base.records[name]; old != nil {
-			*record = Record{Desired: old.Desired, Progress: old.Progress, Members: slices.Clone(old.Members)}
+			*r = Record{Desired: old.Desired, Progress: old.Progress, Members: slices.Clone(old.Members)}
 		}
-		d.records[name] = record
+		d.records[name] = r
 	}
 	switch {
 	case dir == membersDir:
-		return setMember(record, leaf, op)
+		return setMember(r, leaf, op)
 	case leaf == desiredLeaf:
-		if record.Desired = nil; op.Delete {
+		if r.Desired = nil; op.Delete {
 			return nil
 		}
-		record.Desired = new(statepb.Desired)
-		return decode(op.Key, op.Value, record.Desired)
+		r.Desired = new(statepb.Desired)
+		return decode(op.Key, op.Value, r.Desired)
 	case leaf == progressLeaf:
-		if record.Progress = nil; op.Delete {
+		if r.Progress = nil; op.Delete {
 			return nil
 		}
-		record.Progress = new(statepb.Progress)
-		return decode(op.Key, op.Value, record.Progress)
+		r.Progress = new(statepb.Progress)
+		return decode(op.Key, op.Value, r.Progress)
 	}
 	return damaged("key %q is unknown", op.Key)
 }
@@ -197,7 +198,11 @@ func setMember(r *Record, id string, op kv.Op) error {
 	}
 	member := new(statepb.Member)
 	r.Members = slices.Replace(r.Members, i, end, member)
-	return decode(op.Key, op.Value, member)
+	err := decode(op.Key, op.Value, member)
+	if i > 0 {
+		record.Share(member, r.Members[i-1])
+	}
+	return err
 }
 
 // migrate returns op's value in the current format.
@@ -226,11 +231,11 @@ func (d *decoder) finish() error {
 	if d.last != d.meta.LastSequence {
 		return damaged("its log ends at event %d and should end at %d", d.last, d.meta.LastSequence)
 	}
-	for name, record := range d.records {
+	for name, r := range d.records {
 		switch {
-		case record == nil || record.Desired == nil && record.Progress == nil && len(record.Members) == 0:
+		case r == nil || r.Desired == nil && r.Progress == nil && len(r.Members) == 0:
 			d.records[name] = nil
-		case record.Name() != name || record.Progress == nil:
+		case r.Name() != name || r.Progress == nil:
 			return damaged("a part of request %q is missing", name)
 		}
 	}

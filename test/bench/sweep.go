@@ -1,9 +1,12 @@
 package main
 
 import (
+	"context"
 	"os"
 	"slices"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/daemon/config"
@@ -75,12 +78,14 @@ func (s *site) lastWrite() time.Time {
 
 type footprint struct {
 	create, sweep, restart, get time.Duration
-	memory                      mebibytes
+	// own leaves out the mapped files, which are the program and the state.
+	memory, own mebibytes
 }
 
 func footprintOf(b *bench, fleets int) (f footprint) {
 	b.within(func(b *bench) {
 		s := startSite(b, ec2sim.Instant)
+		own := s.sampleOwnMemory()
 		f.create = s.apply(specs("ec2-fleet", fleets, 100))
 		f.restart = median(repeat(b.runs, func() time.Duration {
 			f.memory = max(f.memory, peakMemory(s.daemon.PID()))
@@ -91,14 +96,35 @@ func footprintOf(b *bench, fleets int) (f footprint) {
 			return ended.Sub(began)
 		}))
 		f.get = median(repeat(b.quickRuns(), func() time.Duration { return s.cli("get", nameOf(0)) }))
-		f.memory = max(f.memory, peakMemory(s.daemon.PID()))
+		f.memory, f.own = max(f.memory, peakMemory(s.daemon.PID())), own()
 	})
 	return f
 }
 
+// sampleOwnMemory follows the daemon's anonymous memory, of which Linux keeps no peak.
+func (s *site) sampleOwnMemory() (stop func() mebibytes) {
+	running, cancel := context.WithCancel(s.Context())
+	peak := make(chan uint64)
+	go func() {
+		var most uint64
+		for ; running.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			if process, err := procfs.NewProc(s.daemon.PID()); err == nil {
+				status, _ := process.NewStatus() // it may be between two runs
+				most = max(most, status.RssAnon)
+			}
+		}
+		peak <- most
+	}()
+	return func() mebibytes {
+		cancel()
+		return mebibytes(<-peak) / (1 << 20)
+	}
+}
+
 func quota(b *bench) {
 	tenth, whole := footprintOf(b, regionalFleets/10), footprintOf(b, regionalFleets)
-	wantAtMost("peak memory", whole.memory, 512)
+	wantAtMost("peak memory", whole.memory, 256)
+	note("without mapped files", whole.own)
 	wantWithin("peak memory", whole.memory, "a tenth", tenth.memory, 12)
 	wantWithin("sweep", whole.sweep, "a tenth", tenth.sweep, 12)
 	wantWithin("restart, until all is read", whole.restart, "a tenth", tenth.restart, 12)

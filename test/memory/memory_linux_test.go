@@ -160,26 +160,35 @@ func TestNoMessageTakesMuchMemoryToRefuse(t *testing.T) {
 	}
 }
 
-func TestTheEnvironmentSetsTheCollectorsPace(t *testing.T) {
-	d := harness.NewSandbox(t, "--metrics-listen", "127.0.0.1:0")
-	d.Env = append(d.Env, "GOMEMLIMIT=24MiB")
-	d.Start()
-	response, err := http.Get(d.AwaitLog(`metrics=(\S+)`))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body)
-	value := func(name string) float64 {
-		_, rest, _ := strings.Cut(string(text), "\n"+name+" ")
-		var n float64
-		if _, err := fmt.Sscan(rest, &n); err != nil {
-			t.Fatalf("%s: %v", name, err)
+func TestTheMemoryLimitFollowsTheCeilingUnlessItIsSet(t *testing.T) {
+	for _, tc := range []struct {
+		env, ceiling string
+		want         float64
+	}{
+		{"", "10000", 300 << 20},
+		{"", "1048576", 3 << 30},
+		{"24MiB", "1048576", 24 << 20},
+	} {
+		d := harness.NewSandbox(t, "--metrics-listen", "127.0.0.1:0", "--max-total-capacity", tc.ceiling)
+		d.Env = append(d.Env, "GOMEMLIMIT="+tc.env)
+		d.Start()
+		response, err := http.Get(d.AwaitLog(`metrics=(\S+)`))
+		if err != nil {
+			t.Fatal(err)
 		}
-		return n
-	}
-	if limit, heap := value("go_gc_gomemlimit_bytes"), value("go_memstats_heap_alloc_bytes"); limit != 24<<20 || heap > limit {
-		t.Errorf("the limit is %.0f, and the heap has %.0f bytes", limit, heap)
+		text, _ := io.ReadAll(response.Body)
+		response.Body.Close()
+		value := func(name string) float64 {
+			_, rest, _ := strings.Cut(string(text), "\n"+name+" ")
+			var n float64
+			if _, err := fmt.Sscan(rest, &n); err != nil {
+				t.Fatalf("%s: %v", name, err)
+			}
+			return n
+		}
+		if limit, heap := value("go_gc_gomemlimit_bytes"), value("go_memstats_heap_alloc_bytes"); limit != tc.want || heap > limit {
+			t.Errorf("%+v: the limit is %.0f, and the heap has %.0f bytes", tc, limit, heap)
+		}
 	}
 }
 
