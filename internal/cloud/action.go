@@ -106,11 +106,11 @@ type (
 		Versions []int64
 	}
 
-	// Stop stops an instance.
-	Stop struct{ Instance string }
+	// Stop stops instances.
+	Stop struct{ Instances []string }
 
-	// Start starts a stopped instance.
-	Start struct{ Instance string }
+	// Start starts stopped instances.
+	Start struct{ Instances []string }
 
 	// SetSecurityGroups gives an instance the security groups of an amended blueprint.
 	SetSecurityGroups struct {
@@ -184,13 +184,21 @@ func (Register) Key() Key           { return Key{Operation: OpRegister} }
 func (Deregister) Key() Key         { return Key{Operation: OpDeregister} }
 func (DeleteTemplate) Key() Key     { return Key{Operation: OpDeleteTemplate} }
 func (DeleteVersions) Key() Key     { return Key{Operation: OpDeleteVersions} }
-func (a Stop) Key() Key             { return Key{OpStop, a.Instance} }
-func (a Start) Key() Key            { return Key{OpStart, a.Instance} }
+func (a Stop) Key() Key             { return Key{OpStop, soleOf(a.Instances)} }
+func (a Start) Key() Key            { return Key{OpStart, soleOf(a.Instances)} }
 func (SetSecurityGroups) Key() Key  { return Key{Operation: OpSetGroups} }
 func (a AttachVolume) Key() Key     { return Key{OpAttachVolume, a.Volume} }
 func (a ModifyVolume) Key() Key     { return Key{OpModifyVolume, a.Volume} }
 func (a DeleteVolume) Key() Key     { return Key{OpDeleteVolume, a.Volume} }
 func (a MoveAddress) Key() Key      { return Key{OpMoveAddress, a.Address} }
+
+// soleOf is empty for several ids, since the failure of their call may be that of any one.
+func soleOf(ids []string) string {
+	if len(ids) != 1 {
+		return ""
+	}
+	return ids[0]
+}
 
 func (a Create) IDs() []string             { return []string{a.Intent.Token} }
 func (a Modify) IDs() []string             { return []string{a.ID} }
@@ -203,8 +211,8 @@ func (a Register) IDs() []string           { return a.Instances }
 func (a Deregister) IDs() []string         { return a.Instances }
 func (a DeleteTemplate) IDs() []string     { return []string{a.ID} }
 func (a DeleteVersions) IDs() []string     { return []string{a.Template} }
-func (a Stop) IDs() []string               { return []string{a.Instance} }
-func (a Start) IDs() []string              { return []string{a.Instance} }
+func (a Stop) IDs() []string               { return a.Instances }
+func (a Start) IDs() []string              { return a.Instances }
 func (a SetSecurityGroups) IDs() []string  { return []string{a.Instance} }
 func (a AttachVolume) IDs() []string       { return []string{a.Volume} }
 func (a ModifyVolume) IDs() []string       { return []string{a.Volume} }

@@ -96,10 +96,11 @@ type Writer interface {
 	// DeleteTemplateVersions deletes those of the versions that exist.
 	DeleteTemplateVersions(ctx context.Context, id string, versions []int64) error
 
-	// Stop stops an instance, without force and without hibernating it.
-	Stop(ctx context.Context, id string, permit Permit) error
-	// Start starts an instance that a user has stopped.
-	Start(ctx context.Context, id string) error
+	// Stop stops up to MaxSwitches instances, without force and without hibernating them.
+	// One that is unknown or cannot be stopped fails the call for all.
+	Stop(ctx context.Context, ids []string, permit Permit) error
+	// Start is the same for starting instances that a user has stopped.
+	Start(ctx context.Context, ids []string) error
 	// SetSecurityGroups replaces those of an instance.
 	SetSecurityGroups(ctx context.Context, id string, groups []string) error
 

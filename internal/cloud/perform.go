@@ -52,9 +52,9 @@ func Perform(ctx context.Context, w Writer, action Action, permit Permit) Outcom
 	case DeleteVersions:
 		err = w.DeleteTemplateVersions(ctx, a.Template, a.Versions)
 	case Stop:
-		err = w.Stop(ctx, a.Instance, permit)
+		err = w.Stop(ctx, a.Instances, permit)
 	case Start:
-		err = w.Start(ctx, a.Instance)
+		err = w.Start(ctx, a.Instances)
 	case SetSecurityGroups:
 		err = w.SetSecurityGroups(ctx, a.Instance, a.Groups)
 	case AttachVolume:

@@ -34,6 +34,7 @@ type Draft struct {
 
 	before *Record
 	groups map[string]*Group
+	slots  map[string]*statepb.Slot // by holder
 }
 
 // Open starts a draft. Own has the tags that mark what belongs to the request.
@@ -58,6 +59,7 @@ func Open(r *Record, own map[string]string, clock Clock) *Draft {
 	if d.HasVolumes() && d.Progress.Storage == nil {
 		d.Progress.Storage = &statepb.Storage{}
 	}
+	d.slots = slotsByHolder(d.Progress.Storage)
 	updateTags(d.Progress, d.Request.Spec, own)
 	for _, g := range d.Progress.Groups {
 		d.wrap(g)

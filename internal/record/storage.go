@@ -72,7 +72,31 @@ func VolumeAt(slot *statepb.Slot, device string) *statepb.Volume {
 
 // SlotOf returns the slot that a member holds, or nil.
 func (s Storage) SlotOf(m *Member) *statepb.Slot {
-	return lists.Find(s.GetSlots(), func(slot *statepb.Slot) bool { return slot.Holder == m.ID() })
+	return s.draft.slots[m.ID()]
+}
+
+// SetHolder gives a slot to an instance, or with an empty id, frees it.
+func (s Storage) SetHolder(slot *statepb.Slot, id string) {
+	delete(s.draft.slots, slot.Holder)
+	if slot.Holder = id; id != "" {
+		s.draft.slots[id] = slot
+	}
+}
+
+// ForgetSlots drops the slots that match.
+func (s Storage) ForgetSlots(matches func(*statepb.Slot) bool) {
+	s.Slots = slices.DeleteFunc(s.Slots, matches)
+	s.draft.slots = slotsByHolder(s.Storage)
+}
+
+func slotsByHolder(s *statepb.Storage) map[string]*statepb.Slot {
+	slots := make(map[string]*statepb.Slot, len(s.GetSlots()))
+	for _, slot := range s.GetSlots() {
+		if slot.Holder != "" {
+			slots[slot.Holder] = slot
+		}
+	}
+	return slots
 }
 
 // AddSlot returns the slot with a number, which it first makes in a zone if there is none. With 0, it takes the lowest number that is free.

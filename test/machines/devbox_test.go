@@ -118,6 +118,39 @@ func TestAStateThatIsLeftOutStaysAsItIs(t *testing.T) {
 	})
 }
 
+func TestManyBoxesShareTheirStopsAndStarts(t *testing.T) {
+	scenario.Test(t, scenario.Realistic, func(s *scenario.Scenario) {
+		s.Reach(devBox, "capacity: 150")
+		setState(s, stopped)
+		s.AwaitPhase(spotdv1.Status_Stopped)
+		s.Pass(10 * time.Minute)
+		setState(s, running)
+		s.AwaitPhase(spotdv1.Status_Ready)
+		expect.Equal(t, "stops", len(s.Calls("StopInstances")), 2)
+		expect.Equal(t, "starts", len(s.Calls("StartInstances")), 2)
+		expect.Equal(t, "launches", len(s.Launched()), 150)
+	})
+}
+
+func TestABoxThatCannotStartHoldsUpNoOther(t *testing.T) {
+	scenario.Test(t, scenario.Realistic, func(s *scenario.Scenario) {
+		s.Reach(devBox, threeZones, "capacity: 1")
+		first := only(s, s.Live())
+		s.Sim.SetCapacity(ec2sim.Capacity{Zone: first.Zone, Available: false})
+		s.Reach(devBox, threeZones, "capacity: 4")
+		setState(s, stopped)
+		s.AwaitPhase(spotdv1.Status_Stopped)
+		s.Pass(10 * time.Minute)
+		setState(s, running)
+		s.Pass(5 * time.Second)
+		expect.Equal(t, "live instances", len(s.Live()), 3)
+		wantState(s, first.ID, ec2sim.Stopped)
+		s.Sim.SetCapacity(ec2sim.Capacity{Zone: first.Zone, Available: true})
+		expect.Equal(t, "conditions", len(s.AwaitPhase(spotdv1.Status_Ready).Conditions), 0)
+		expect.Equal(t, "launches", len(s.Launched()), 4)
+	})
+}
+
 func TestOnlyAStartReachesWhatOthersStopped(t *testing.T) {
 	for name, stop := range map[string]func(*scenario.Scenario, string){
 		"in the console": func(s *scenario.Scenario, id string) { s.Outsider.Stop(id) },

@@ -47,6 +47,8 @@ var quotas = map[string]quota{
 	"RunInstances":                     {5, 2},
 	"RunInstances" + perInstance:       {1000, 2},
 	"StartInstances":                   {5, 2},
+	"StartInstances" + perInstance:     {1000, 2},
+	"StopInstances" + perInstance:      {1000, 20},
 	"CreateTags":                       {100, 10},
 	"DeleteTags":                       {100, 10},
 	"DescribeTargetGroups":             {40, 10},
@@ -114,7 +116,11 @@ func (l *limiter) acquire(ctx context.Context, action string, params any, until 
 		return nil
 	}
 	cost := map[*bucket]int{b: 1}
-	switch in := params.(type) { // A stop or a start names one instance, so its first bucket is the tighter.
+	switch in := params.(type) {
+	case *ec2.StopInstancesInput:
+		cost[l.bucket(action+perInstance)] = len(in.InstanceIds)
+	case *ec2.StartInstancesInput:
+		cost[l.bucket(action+perInstance)] = len(in.InstanceIds)
 	case *ec2.TerminateInstancesInput:
 		cost[l.bucket(action+perInstance)] = len(in.InstanceIds)
 	case *ec2.RunInstancesInput:

@@ -60,18 +60,18 @@ func TestStopAndStart(t *testing.T) {
 		r.Launch(devBox())
 		time.Sleep(time.Minute)
 		id := r.Live()[0]
-		expect.Equal(t, "calls", r.actions(func() { _ = cloudtest.Failure(t, r.Stop(t.Context(), id, permitFor(0)), cloud.Withheld) }), nil)
-		expect.NoError(t, r.Stop(t.Context(), id, permitFor(1)))
+		expect.Equal(t, "calls", r.actions(func() { _ = cloudtest.Failure(t, r.Stop(t.Context(), []string{id}, permitFor(0)), cloud.Withheld) }), nil)
+		expect.NoError(t, r.Stop(t.Context(), []string{id}, permitFor(1)))
 		expect.Equal(t, "parameters", r.sent("StopInstances"), map[string]string{"InstanceId.1": id})
-		_ = cloudtest.Failure(t, r.Start(t.Context(), id), cloud.Busy)
+		_ = cloudtest.Failure(t, r.Start(t.Context(), []string{id}), cloud.Busy)
 
 		time.Sleep(time.Minute)
 		r.Sim.SetCapacity(ec2sim.Capacity{Available: false})
 		expect.Equal(t, "calls in a shortage", r.actions(func() {
-			expect.Equal(t, "ambiguous", cloudtest.Failure(t, r.Start(t.Context(), id), cloud.NoCapacity).Ambiguous, false)
+			expect.Equal(t, "ambiguous", cloudtest.Failure(t, r.Start(t.Context(), []string{id}), cloud.NoCapacity).Ambiguous, false)
 		}), []string{"StartInstances"})
 		r.Sim.SetCapacity(ec2sim.Capacity{Available: true})
-		expect.NoError(t, r.Start(t.Context(), id))
+		expect.NoError(t, r.Start(t.Context(), []string{id}))
 		expect.Equal(t, "live", r.Live(), []string{id})
 	})
 }
@@ -81,7 +81,7 @@ func TestStartsAndLaunchesKeepToTheirSmallBuckets(t *testing.T) {
 		s := devBox()
 		s.Capacity, s.Launch.Metadata = new(int32(20)), &spotdv1.Metadata{HopLimit: new(int32(2))}
 		r.Launch(s)
-		expect.NoError(t, ignoreNotFound(forEach(make([]int, 20), func(int) error { return r.Start(t.Context(), unknownID) })))
+		expect.NoError(t, ignoreNotFound(forEach(make([]int, 20), func(int) error { return r.Start(t.Context(), []string{unknownID}) })))
 		expect.Equal(t, "throttled", r.Sim.FaultCounts()[ec2sim.FaultThrottle], 0)
 	})
 }

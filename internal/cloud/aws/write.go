@@ -142,15 +142,15 @@ func (w *writer) terminate(ctx context.Context, ids []string) error {
 	return nil
 }
 
-func (w *writer) Stop(ctx context.Context, id string, permit cloud.Permit) error {
+func (w *writer) Stop(ctx context.Context, ids []string, permit cloud.Permit) error {
 	return withPermit(ctx, permit, func(ctx context.Context) error {
-		_, err := w.ec2().StopInstances(ctx, &ec2.StopInstancesInput{InstanceIds: []string{id}})
+		_, err := w.ec2().StopInstances(ctx, &ec2.StopInstancesInput{InstanceIds: ids})
 		return bareError(err)
 	})
 }
 
-func (w *writer) Start(ctx context.Context, id string) error {
-	_, err := w.ec2().StartInstances(ctx, &ec2.StartInstancesInput{InstanceIds: []string{id}})
+func (w *writer) Start(ctx context.Context, ids []string) error {
+	_, err := w.ec2().StartInstances(ctx, &ec2.StartInstancesInput{InstanceIds: ids})
 	return bareError(err)
 }
 

@@ -2,6 +2,7 @@ package actions
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/lists"
@@ -37,8 +38,10 @@ func Authorize(s Step, action cloud.Action) error {
 func allows(s Step, action cloud.Action) bool {
 	switch a := action.(type) {
 	case cloud.Stop:
-		m := s.Draft.Member(a.Instance)
-		return m != nil && mayStop(s, m)
+		return !slices.ContainsFunc(a.Instances, func(id string) bool {
+			m := s.Draft.Member(id)
+			return m == nil || !mayStop(s, m)
+		})
 	case cloud.DeleteVolume:
 		return mayDelete(s.Draft, a.Volume)
 	}

@@ -45,7 +45,7 @@ func updateSlots(d *record.Draft) {
 		if slot == nil {
 			continue
 		}
-		if slot.Holder = m.ID(); m.Readiness == record.Unready {
+		if storage.SetHolder(slot, m.ID()); m.Readiness == record.Unready {
 			m.Edit().StartTime = d.Stamp() // the time that it waited does not count towards its deadline
 		}
 	}
@@ -60,7 +60,7 @@ func tidySlots(d *record.Draft) {
 	storage := record.StorageOf(d)
 	for _, slot := range storage.Slots {
 		if holder := d.Member(slot.Holder); holder == nil || holder.Ended() {
-			slot.Holder = ""
+			storage.SetHolder(slot, "")
 		}
 		for _, v := range slices.Clone(slot.Volumes) {
 			// One that a stale read found just after its deletion, and that spotd could never tag, is no loss.
@@ -70,7 +70,7 @@ func tidySlots(d *record.Draft) {
 		}
 	}
 	if !slices.ContainsFunc(d.Progress.Intents, func(i *statepb.Intent) bool { return i.GetVolume() != nil }) {
-		storage.Slots = slices.DeleteFunc(storage.Slots, func(slot *statepb.Slot) bool {
+		storage.ForgetSlots(func(slot *statepb.Slot) bool {
 			return len(slot.Volumes) == 0 && (slot.Holder == "" || len(d.Active.Volumes) == 0)
 		})
 	}

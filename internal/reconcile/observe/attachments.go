@@ -92,7 +92,8 @@ func observeVolume(d *record.Draft, slot *statepb.Slot, v *statepb.Volume, seen 
 	if m := d.Member(v.Instance); m != nil && !m.Gone() && v.State == record.VolumeAttached && v.LastHolder != m.ID() {
 		storage := record.StorageOf(d)
 		if slot.Holder == "" && storage.SlotOf(m) == nil {
-			slot.Holder, slot.Shelved = m.ID(), false
+			storage.SetHolder(slot, m.ID())
+			slot.Shelved = false
 		}
 		v.LastHolder = m.ID()
 		storage.Emit(v, fmt.Sprintf("is attached to %s as %s", m.ID(), v.Device))

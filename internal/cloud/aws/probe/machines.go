@@ -21,9 +21,11 @@ const madeUpDevice = "/dev/xvdz"
 // machineWrites stop and start instances, and handle volumes and addresses. They must only ever be sent as dry runs.
 var machineWrites = map[string]call{
 	"ec2:StopInstances": ifOwned(instance, func(ctx context.Context, s sample) error {
-		return s.region.Stop(ctx, s.owned(instance), cloud.Permit{})
+		return s.region.Stop(ctx, []string{s.owned(instance)}, cloud.Permit{})
 	}),
-	"ec2:StartInstances": ifOwned(instance, func(ctx context.Context, s sample) error { return s.region.Start(ctx, s.owned(instance)) }),
+	"ec2:StartInstances": ifOwned(instance, func(ctx context.Context, s sample) error {
+		return s.region.Start(ctx, []string{s.owned(instance)})
+	}),
 
 	"ec2:CreateVolume": createVolume,
 	"ec2:AttachVolume": ifOwned(instance, on(sample.persistentVolume, func(ctx context.Context, s sample, id string) error {
