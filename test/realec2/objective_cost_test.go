@@ -92,8 +92,7 @@ func TestDoctorSaysWhichPricesCannotBeRead(t *testing.T) {
 		hedged := s.Request("capacity: 1", withObjective)
 		diagnose(s, hedged).want(onDemand, doctorOK)
 
-		s.Check(s.Sim.Deny(onDemand))
-		s.Check(s.Sim.Deny(spot))
+		s.Check(s.Sim.Deny(onDemand, spot))
 		d := diagnose(s, hedged)
 		d.wantAtWorst(doctorWarning)
 		f := d.want(onDemand, doctorWarning)
