@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -23,13 +22,6 @@ import (
 const (
 	// progressInterval is how often a watch whose events are filtered out hears a new cursor.
 	progressInterval = 5 * time.Second
-	// A watch that has caught up rests this long for each watch that is open. A
-	// response costs far more than an event, so many watchers of a busy log get
-	// large batches and leave time for writers, and a few notice no delay.
-	restPerWatcher = 250 * time.Microsecond
-	maxRest        = 250 * time.Millisecond
-	// After a quiet spell so many rests are skipped, so the events of one change come at once.
-	skippedRests = 4
 	// maxBatchBytes keeps a response within 32 KiB. Beyond that, gRPC takes and
 	// clears a buffer of 1 MiB for it, at both ends.
 	maxBatchBytes = 30 << 10
@@ -92,6 +84,11 @@ func (s *Service) parseCursor(path, text string) (state.Cursor, error) {
 func splice(response proto.Message, entries []*state.Entry, buffer []byte) []byte {
 	m := response.ProtoReflect()
 	field := m.Descriptor().Fields().ByName("events").Number()
+	size := 0
+	for _, entry := range entries {
+		size += protowire.SizeTag(field) + protowire.SizeBytes(len(entry.Encoded))
+	}
+	buffer = slices.Grow(buffer, size)
 	for _, entry := range entries {
 		buffer = protowire.AppendBytes(protowire.AppendTag(buffer, field, protowire.BytesType), entry.Encoded)
 	}
@@ -186,7 +183,6 @@ func (w *watch) sendSnapshot() (err error) {
 }
 
 func (w *watch) follow(ctx context.Context) error {
-	pace := rate.NewLimiter(rate.Inf, skippedRests)
 	for ctx.Err() == nil {
 		page, err := w.nextPage(ctx)
 		if err != nil {
@@ -194,13 +190,6 @@ func (w *watch) follow(ctx context.Context) error {
 		}
 		if err := w.sendPage(page); err != nil {
 			return err
-		}
-		if !page.More {
-			pace.SetLimit(rate.Every(min(time.Duration(w.watchers.Load()-1)*restPerWatcher, maxRest)))
-			select {
-			case <-time.After(pace.Reserve().Delay()):
-			case <-ctx.Done():
-			}
 		}
 	}
 	return ctx.Err()
@@ -228,13 +217,7 @@ func (w *watch) sendLast(entries []*state.Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	last, err := entries[len(entries)-1].Event()
-	if err != nil {
-		return err
-	}
-	if w.cursor, err = w.Store.ParseCursor(last.Cursor); err != nil {
-		return err
-	}
+	w.cursor = w.cursor.After(entries[len(entries)-1])
 	return w.sendEvents(entries)
 }
 
@@ -266,11 +249,7 @@ func (w *watch) sendEvents(entries []*state.Entry) error {
 			w.sent, w.sentTime = w.cursor, time.Now()
 			return w.sendBatch(entries, w.cursor.String())
 		}
-		last, err := entries[n-1].Event()
-		if err != nil {
-			return err
-		}
-		if err := w.sendBatch(entries[:n], last.Cursor); err != nil {
+		if err := w.sendBatch(entries[:n], w.cursor.After(entries[n-1]).String()); err != nil {
 			return err
 		}
 		entries = entries[n:]

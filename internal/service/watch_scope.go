@@ -41,7 +41,7 @@ func departure(relabel *spotdv1.Event) (*state.Entry, error) {
 		Type: spotdv1.EventType_EVENT_TYPE_DELETED, Message: "has left your scope, since its labels were changed",
 		Labels: relabel.Relabel.PreviousLabels, Relabel: relabel.Relabel,
 	})
-	return &state.Entry{Encoded: encoded}, err
+	return &state.Entry{Sequence: relabel.Sequence, Encoded: encoded}, err
 }
 
 var relabelField = (&spotdv1.Event{}).ProtoReflect().Descriptor().Fields().ByName("relabel").Number()

@@ -64,6 +64,24 @@ func TestWatchSeesEachEventOnceAndResumes(t *testing.T) {
 	})
 }
 
+func TestManyWatchersOfABusyLogWaitForNoTimer(t *testing.T) {
+	run(t, options{NoEngine: true}, func(t *testing.T, d daemon) {
+		d.apply(fleet("web", 0))
+		watchers := make([]watcher, 50)
+		for i := range watchers {
+			watchers[i] = d.watch(&spotdv1.WatchRequest{})
+		}
+		began := time.Now()
+		for capacity := range int32(20) {
+			expect.Must(d.update(scaleOf("web", capacity+1)))
+			for _, w := range watchers {
+				w.through(d.Store.Tail("", 0).Sequence())
+			}
+		}
+		expect.Equal(t, "virtual time", time.Since(began), 0)
+	})
+}
+
 func TestEachResponseOfABurstCanBeResumed(t *testing.T) {
 	run(t, options{NoEngine: true}, func(t *testing.T, d daemon) {
 		w := d.watch(&spotdv1.WatchRequest{})

@@ -35,6 +35,9 @@ func (m *memory) cursor(sequence uint64) Cursor { return cursorAt(m.meta, sequen
 // Sequence is that of the event before the cursor.
 func (c Cursor) Sequence() uint64 { return c.sequence }
 
+// After returns the cursor just after an entry of the history that c is in.
+func (c Cursor) After(e *Entry) Cursor { return Cursor{c.store, c.epoch, e.Sequence} }
+
 // String returns the cursor as opaque text, which is empty for the zero Cursor.
 func (c Cursor) String() string {
 	if c == (Cursor{}) {

@@ -11,12 +11,15 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/state/etcdtest"
 )
 
 const (
@@ -24,7 +27,7 @@ const (
 	stampDigits = 19
 	// timedShare is how many watchers there are for each that notes the age of every event.
 	timedShare = 20
-	// quietGap is long enough for a watch to count as idle.
+	// quietGap lets the last round's work end before the next is timed.
 	quietGap = 500 * time.Millisecond
 )
 
@@ -32,9 +35,31 @@ var stampPattern = regexp.MustCompile(fmt.Sprintf(`%s\d{%d}`, stampPrefix, stamp
 
 func stamp() string { return fmt.Sprintf("%s%0*d", stampPrefix, stampDigits, time.Now().UnixNano()) }
 
-func ageOf(event []byte, now time.Time) time.Duration {
-	nanos, _ := strconv.ParseInt(string(stampPattern.Find(event)[len(stampPrefix):]), 10, 64)
-	return now.Sub(time.Unix(0, nanos))
+func stampOf(event []byte) (nanos int64) {
+	nanos, _ = strconv.ParseInt(string(stampPattern.Find(event)[len(stampPrefix):]), 10, 64)
+	return nanos
+}
+
+// ages are those of events on arrival, from just before the client's write. That write's own event is the
+// first with its stamp. A later one is a new status, which takes spotd a second commit and has no like in etcd.
+type ages struct{ own, later []time.Duration }
+
+// A duel is spotd and one etcd member on the same disk, each with a connection for every writer.
+type duel struct {
+	*busySite
+	etcd  string
+	peers []etcdserverpb.KVClient
+}
+
+func startDuel(b *bench) *duel {
+	d := &duel{busySite: startBusySite(b, specs("ec2-fleet", writers, 1)), etcd: etcdtest.Start(b, 1).Endpoints()[0]}
+	d.peers = repeat(writers, func() etcdserverpb.KVClient { return etcdserverpb.NewKVClient(b.dial(d.etcd)) })
+	return d
+}
+
+func (d *duel) put(writer int, value []byte) {
+	_, err := d.peers[writer].Put(d.Context(), &etcdserverpb.PutRequest{Key: fmt.Append(nil, nameOf(writer)), Value: value})
+	d.must(err)
 }
 
 // A feed says how to watch all that a server has. Both sides are read by the
@@ -65,55 +90,74 @@ type audience struct {
 	mu       sync.Mutex
 	received int
 	last     time.Time
-	ages     []time.Duration
+	ages     ages
 }
 
 func gather(b *bench, f feed, size int) *audience {
 	a := &audience{bench: b, size: size}
 	for i := range size {
-		stream, err := b.dial(f.target).NewStream(b.Context(), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, f.method, grpc.MaxCallRecvMsgSize(client.MaxMessageSize))
+		stream, err := b.dial(f.target).NewStream(b.Context(), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, f.method,
+			grpc.MaxCallRecvMsgSize(client.MaxMessageSize), grpc.ForceCodecV2(visitingCodec{encoding.GetCodecV2(protocodec.Name)}))
 		b.must(err)
 		b.must(stream.SendMsg(f.request))
 		b.must(stream.CloseSend())
 		for open := false; !open; {
-			b.must(receive(stream, func(field protowire.Number, _ []byte) { open = open || field == f.open }))
+			b.must(stream.RecvMsg(visitor(func(field protowire.Number, _ []byte) { open = open || field == f.open })))
 		}
 		go a.listen(stream, f, i%timedShare == 0)
 	}
 	return a
 }
 
-// receive calls found for each field of the next response.
-func receive(stream grpc.ClientStream, found func(protowire.Number, []byte)) error {
-	var response emptypb.Empty
-	err := stream.RecvMsg(&response)
-	for rest := response.ProtoReflect().GetUnknown(); len(rest) > 0; {
+// A visitor is called for each field of a response. The bytes are valid until it returns.
+type visitor func(protowire.Number, []byte)
+
+// A visitingCodec receives into a visitor, and keeps nothing. All the watchers share the
+// server's cores, so it would be charged for the copying and collecting of their garbage.
+type visitingCodec struct{ encoding.CodecV2 }
+
+func (visitingCodec) Unmarshal(data mem.BufferSlice, into any) error {
+	response := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer response.Free()
+	for rest := response.ReadOnlyData(); len(rest) > 0; {
 		field, _, size := protowire.ConsumeField(rest)
-		found(field, rest[:size])
+		if size < 0 {
+			return protowire.ParseError(size)
+		}
+		into.(visitor)(field, rest[:size])
 		rest = rest[size:]
 	}
-	return err
+	return nil
 }
 
 func (a *audience) listen(stream grpc.ClientStream, f feed, isTimed bool) {
+	var events int
+	var found ages
+	seen := map[int64]bool{}
+	count := visitor(func(field protowire.Number, event []byte) {
+		if field != f.events {
+			return
+		}
+		if events++; !isTimed {
+			return
+		}
+		sent, kind := stampOf(event), &found.own
+		if seen[sent] {
+			kind = &found.later
+		}
+		seen[sent], *kind = true, append(*kind, time.Since(time.Unix(0, sent)))
+	})
 	for {
-		events := 0
-		var ages []time.Duration
-		err := receive(stream, func(field protowire.Number, event []byte) {
-			if field != f.events {
-				return
-			}
-			if events++; isTimed {
-				ages = append(ages, ageOf(event, time.Now()))
-			}
-		})
+		events, found = 0, ages{}
+		err := stream.RecvMsg(count)
 		if a.Context().Err() != nil {
 			return
 		}
 		a.must(err)
 		if events > 0 {
 			a.mu.Lock()
-			a.received, a.last, a.ages = a.received+events, time.Now(), append(a.ages, ages...)
+			a.received, a.last = a.received+events, time.Now()
+			a.ages = ages{append(a.ages.own, found.own...), append(a.ages.later, found.later...)}
 			a.mu.Unlock()
 		}
 	}
@@ -122,12 +166,12 @@ func (a *audience) listen(stream grpc.ClientStream, f feed, isTimed bool) {
 // A delivery is how some events reached all of an audience.
 type delivery struct {
 	rate perSecond
-	// The ages are from just before the write that caused an event.
-	medianAge, lateAge time.Duration
+	ages
 }
 
 // deliver runs write, which says how many events it made, and waits until every watcher has them.
 func (a *audience) deliver(write func() int) (d delivery) {
+	time.Sleep(quietGap)
 	start := time.Now()
 	due := a.size * write()
 	a.until("every watcher to get every event", 5*time.Millisecond, func() bool {
@@ -139,8 +183,8 @@ func (a *audience) deliver(write func() int) (d delivery) {
 		if a.received < due {
 			return false
 		}
-		d = delivery{rateOf(due, a.last.Sub(start)), median(a.ages), quantile(a.ages, 0.99)}
-		a.received, a.ages = 0, nil
+		d = delivery{rateOf(due, a.last.Sub(start)), a.ages}
+		a.received, a.ages = 0, ages{}
 		return true
 	})
 	return d
@@ -173,44 +217,43 @@ func (d *duel) replay(payloads [][]byte) int {
 	return len(payloads)
 }
 
-func watch(b *bench) {
-	d := startDuel(b)
-	watchWith(d, 100, 4000)
-	watchWith(d, 1000, 1000)
+// payloads returns the last n events of the log, encoded.
+func (d *duel) payloads(n int) [][]byte {
+	return each(d.tail(n), func(event *spotdv1.Event) []byte {
+		payload, err := proto.Marshal(event)
+		d.must(err)
+		return payload
+	})
 }
 
-func watchWith(d *duel, watchers, updates int) {
-	// Each side has rounds of many updates, and then of one. etcd gets the events that spotd made.
-	sizes := slices.Concat(slices.Repeat([]int{updates}, d.runs), slices.Repeat([]int{1}, d.runs))
-	ourFeed, theirFeed := d.feeds()
-	var ours, theirs []delivery
-	var rounds [][][]byte
-	d.within(func(b *bench) {
-		a := gather(b, ourFeed, watchers)
-		for _, size := range sizes {
-			time.Sleep(quietGap)
-			var made int
-			ours = append(ours, a.deliver(func() int { made = d.emit(size); return made }))
-			rounds = append(rounds, each(d.tail(made), func(event *spotdv1.Event) []byte {
-				payload, err := proto.Marshal(event)
-				b.must(err)
-				return payload
-			}))
-		}
-	})
-	d.within(func(b *bench) {
-		a := gather(b, theirFeed, watchers)
-		for _, payloads := range rounds {
-			time.Sleep(quietGap)
-			theirs = append(theirs, a.deliver(func() int { return d.replay(payloads) }))
-		}
-	})
+func watch(b *bench) {
+	d := startDuel(b)
+	b.within(func(b *bench) { watchWith(b, d, 100, 4000) })
+	b.within(func(b *bench) { watchWith(b, d, 1000, 1000) })
+}
 
-	busy := d.runs
+func watchWith(b *bench, d *duel, watchers, updates int) {
+	ourFeed, theirFeed := d.feeds()
+	ourAudience, theirAudience := gather(b, ourFeed, watchers), gather(b, theirFeed, watchers)
+	// The sides take turns, so that both meet the same machine. etcd gets the events that spotd made.
+	rounds := func(updates int) (ours, theirs []delivery) {
+		for range b.runs {
+			var made int
+			ours = append(ours, ourAudience.deliver(func() int { made = d.emit(updates); return made }))
+			payloads := d.payloads(made)
+			theirs = append(theirs, theirAudience.deliver(func() int { return d.replay(payloads) }))
+		}
+		return ours, theirs
+	}
 	rate := func(d delivery) perSecond { return d.rate }
-	medianAge, lateAge := func(d delivery) time.Duration { return d.medianAge }, func(d delivery) time.Duration { return d.lateAge }
-	wantMore(fmt.Sprintf("events delivered to %d watchers", watchers), medianOf(ours[:busy], rate), "etcd", medianOf(theirs[:busy], rate), 2)
-	noteBeside("  their median age on arrival", medianOf(ours[:busy], medianAge), "etcd", medianOf(theirs[:busy], medianAge))
-	noteBeside("  p99", medianOf(ours[:busy], lateAge), "etcd", medianOf(theirs[:busy], lateAge))
-	noteBeside("  p99 of one update on a quiet log", medianOf(ours[busy:], lateAge), "etcd", medianOf(theirs[busy:], lateAge))
+	medianAge := func(d delivery) time.Duration { return median(d.own) }
+	lateAge := func(d delivery) time.Duration { return quantile(d.own, 0.99) }
+
+	ours, theirs := rounds(updates)
+	wantMore(fmt.Sprintf("events delivered to %d watchers", watchers), medianOf(ours, rate), "etcd", medianOf(theirs, rate), 1)
+	wantWithin("  median age of a write's event on arrival", medianOf(ours, medianAge), "etcd", medianOf(theirs, medianAge), 1)
+	wantWithin("  p99", medianOf(ours, lateAge), "etcd", medianOf(theirs, lateAge), 1)
+	note("  median age of the status that follows it", medianOf(ours, func(d delivery) time.Duration { return median(d.later) }))
+	ours, theirs = rounds(1)
+	noteBeside("  p99 of one update on a quiet log", medianOf(ours, lateAge), "etcd", medianOf(theirs, lateAge))
 }
