@@ -40,6 +40,7 @@ var targets = []row{
 	{"quota", "1,000 fleets and 100,000 instances, beside a tenth of that", quota, false},
 	{"updates", "durable updates from 64 clients", updates, false},
 	{"watch", "events to many watchers, beside etcd", watch, true},
+	{"backup", "a backup of 1,000 fleets and their events", backup, false},
 }
 
 // wide rows have no targets, and run only when they are asked for.

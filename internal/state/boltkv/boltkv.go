@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// A writer that outgrows the mapping waits for readers, such as a backup.
+	// A writer that outgrows the mapping waits for readers, such as a backup, and copies all that it has changed.
 	// The mapping costs only address space.
 	mmapBytes = 1 << 30
 	growBytes = 1 << 20
@@ -47,7 +47,7 @@ func Open(path string, mirror kv.Mirror) (*DB, error) {
 		file.Close()
 		return nil, err
 	}
-	db, err := openBolt(file, mmapBytes)
+	db, err := openBolt(file)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func Open(path string, mirror kv.Mirror) (*DB, error) {
 }
 
 // openBolt hands file over to bbolt, which closes it.
-func openBolt(file *os.File, mmapBytes int) (*bolt.DB, error) {
+func openBolt(file *os.File) (*bolt.DB, error) {
 	db, err := bolt.Open(file.Name(), 0, &bolt.Options{
 		OpenFile:        func(string, int, os.FileMode) (*os.File, error) { return file, nil },
 		InitialMmapSize: mmapBytes,
@@ -103,30 +103,42 @@ func (db *DB) commit(ops []kv.Op) error {
 }
 
 func write(tx *bolt.Tx, ops []kv.Op) error {
-	bucket, err := tx.CreateBucketIfNotExists(bucketName)
+	bucket, err := bucketOf(tx)
 	if err != nil {
 		return err
 	}
-	bucket.FillPercent = 0.9 // most bytes are appended to the log
-	digest := bucket.Sequence()
 	for i, op := range ops {
 		key := []byte(op.Key)
-		if old := bucket.Get(key); old != nil {
-			digest -= weight(old)
-		}
-		if op.Delete {
-			err = bucket.Delete(key)
-		} else {
-			sealed := seal(key, op.Value)
+		var sealed []byte
+		if !op.Delete {
+			sealed = appendSealed(nil, key, op.Value)
 			ops[i].Value = sealed[crc32.Size:] // The same bytes, so that a large commit does not hold them twice.
-			digest += weight(sealed)
-			err = bucket.Put(key, sealed)
 		}
-		if err != nil {
+		if err := set(bucket, key, sealed); err != nil {
 			return err
 		}
 	}
-	return bucket.SetSequence(digest)
+	return nil
+}
+
+func bucketOf(tx *bolt.Tx) (*bolt.Bucket, error) {
+	bucket, err := tx.CreateBucketIfNotExists(bucketName)
+	if err == nil {
+		bucket.FillPercent = 0.9 // most bytes are appended to the log
+	}
+	return bucket, err
+}
+
+// set stores a sealed value, or deletes the key if that is nil, and keeps up the digest.
+func set(bucket *bolt.Bucket, key, sealed []byte) error {
+	digest := bucket.Sequence()
+	if old := bucket.Get(key); old != nil {
+		digest -= weight(old)
+	}
+	if sealed == nil {
+		return errors.Join(bucket.Delete(key), bucket.SetSequence(digest))
+	}
+	return errors.Join(bucket.Put(key, sealed), bucket.SetSequence(digest+weight(sealed)))
 }
 
 func (db *DB) Claim(ctx context.Context, key string, value []byte) ([]byte, error) {

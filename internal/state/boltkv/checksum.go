@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"slices"
 
 	"github.com/spotd-project/spotd/internal/state/kv"
 )
@@ -14,9 +15,9 @@ func checksum(key, value []byte) uint32 {
 	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
 }
 
-func seal(key, value []byte) []byte {
-	sealed := make([]byte, 0, crc32.Size+len(value))
-	return append(binary.BigEndian.AppendUint32(sealed, checksum(key, value)), value...)
+func appendSealed(buffer, key, value []byte) []byte {
+	buffer = slices.Grow(buffer, crc32.Size+len(value))
+	return append(binary.BigEndian.AppendUint32(buffer, checksum(key, value)), value...)
 }
 
 func unseal(key, sealed []byte) ([]byte, error) {

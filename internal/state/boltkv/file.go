@@ -1,7 +1,6 @@
 package boltkv
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,7 +12,7 @@ import (
 )
 
 // fillBytes bounds the memory that filling a new file takes.
-const fillBytes = 4 << 20
+const fillBytes = 1 << 20
 
 // Lock opens a state file and holds it until the file is closed. It does not
 // wait: if a process holds it already, it fails with kv.ErrInUse.
@@ -62,30 +61,60 @@ func Fill(file *os.File, source kv.Source) error {
 	if err != nil {
 		return err
 	}
-	db, err := openBolt(os.NewFile(uintptr(fd), file.Name()), 0)
+	db, err := openBolt(os.NewFile(uintptr(fd), file.Name()))
 	if err != nil {
 		return err
 	}
 	defer db.Close()
 	db.NoSync, db.NoGrowSync = true, true
 
-	var ops []kv.Op
-	var size int
-	flush := func() error {
-		defer func() { ops, size = nil, 0 }()
-		return db.Update(func(tx *bolt.Tx) error { return write(tx, ops) })
+	f := &filler{db: db}
+	defer f.abandon()
+	if err := f.begin(); err != nil {
+		return err
 	}
-	err = source(func(key string, value []byte) error {
-		ops = append(ops, kv.Op{Key: key, Value: bytes.Clone(value)})
-		if size += len(key) + len(value); size < fillBytes {
-			return nil
-		}
-		return flush()
-	})
+	if err := source(f.add); err != nil {
+		return err
+	}
+	return f.tx.Commit()
+}
+
+// A filler writes a new file in commits of about fillBytes. It makes little garbage, because
+// a goroutine that has to help the collector then queues behind all else that a busy daemon does.
+type filler struct {
+	db     *bolt.DB
+	tx     *bolt.Tx
+	bucket *bolt.Bucket
+	values []byte // which bbolt needs only until the commit
+}
+
+func (f *filler) begin() error {
+	tx, err := f.db.Begin(true)
 	if err != nil {
 		return err
 	}
-	return flush()
+	f.tx, f.values = tx, f.values[:0]
+	f.bucket, err = bucketOf(tx)
+	return err
+}
+
+// abandon ends a transaction that is still open, which closing would wait for.
+func (f *filler) abandon() {
+	if f.tx != nil {
+		_ = f.tx.Rollback() // It fails only for one that has ended.
+	}
+}
+
+func (f *filler) add(name string, value []byte) error {
+	key, start := []byte(name), len(f.values)
+	f.values = appendSealed(f.values, key, value)
+	if err := set(f.bucket, key, f.values[start:]); err != nil || len(f.values) < fillBytes {
+		return err
+	}
+	if err := f.tx.Commit(); err != nil {
+		return err
+	}
+	return f.begin()
 }
 
 // Draft writes source to a durable state file in dir, with mode 0600 and a
