@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -12,14 +13,15 @@ import (
 	"github.com/spotd-project/spotd/internal/cli/screen"
 	"github.com/spotd-project/spotd/internal/cli/top"
 	"github.com/spotd-project/spotd/internal/cli/view"
+	"github.com/spotd-project/spotd/internal/lists"
 )
 
-// eventPrinter returns a function that prints an event as one line.
-func (a *app) eventPrinter(out output) func(*spotdv1.Event) error {
-	log := view.Log{View: a.view()}
-	return func(e *spotdv1.Event) error {
-		return out.line(e, func() screen.Text { return log.Line(e) })
-	}
+// An eventPrinter prints each event as one line. Many at once cost less than one by one.
+type eventPrinter func([]*spotdv1.Event) error
+
+func (a *app) eventPrinter(out output) eventPrinter {
+	log := &view.Log{View: a.view()}
+	return func(events []*spotdv1.Event) error { return out.events(events, log.Line) }
 }
 
 func (a *app) events() *cobra.Command {
@@ -43,23 +45,28 @@ events that the other choices leave.`,
 		if *tail > 0 {
 			request.Tail = new(int32(*tail))
 		}
-		printEvent := a.eventPrinter(out)
+		printEvents := a.eventPrinter(out)
 		if *follow {
-			return unlessStopped(a.followEvents(ctx, c, names, request, printEvent))
+			return unlessStopped(a.followEvents(ctx, c, names, request, printEvents))
 		}
-		_, err := a.listEvents(ctx, c, request, printEvent)
+		_, err := a.listEvents(ctx, c, request, printEvents)
 		return err
 	})
 }
 
 // listEvents returns the last event that it printed, if any.
-func (a *app) listEvents(ctx context.Context, c *client.Client, request *spotdv1.ListEventsRequest, printEvent func(*spotdv1.Event) error) (last *spotdv1.Event, err error) {
+func (a *app) listEvents(ctx context.Context, c *client.Client, request *spotdv1.ListEventsRequest, printEvents eventPrinter) (last *spotdv1.Event, err error) {
+	const atOnce = 1000
+	var events []*spotdv1.Event
 	for e, err := range c.EventsMatching(ctx, request) {
-		if err == nil {
-			last, err = e, printEvent(e)
-		}
 		if err != nil {
-			return nil, err
+			return nil, cmp.Or(printEvents(events), err)
+		}
+		if last, events = e, append(events, e); len(events) == atOnce {
+			if err := printEvents(events); err != nil {
+				return nil, err
+			}
+			events = events[:0]
 		}
 	}
 	if last == nil {
@@ -69,16 +76,16 @@ func (a *app) listEvents(ctx context.Context, c *client.Client, request *spotdv1
 		}
 		a.log.Print(screen.Join(" for ", none, screen.Plain(request.GetName())) + ".")
 	}
-	return last, nil
+	return last, printEvents(events)
 }
 
 // followEvents lists once its watch has begun, so that no event falls between the two.
-func (a *app) followEvents(ctx context.Context, c *client.Client, names []string, request *spotdv1.ListEventsRequest, printEvent func(*spotdv1.Event) error) error {
+func (a *app) followEvents(ctx context.Context, c *client.Client, names []string, request *spotdv1.ListEventsRequest, printEvents eventPrinter) error {
 	var lastListed *spotdv1.Event
 	away := false
 	for update, err := range c.Watch(ctx, &spotdv1.WatchRequest{Names: names, LabelSelector: request.GetLabelSelector()}) {
 		if err == nil && update.Snapshot != nil {
-			lastListed, err = a.listEvents(ctx, c, request, printEvent)
+			lastListed, err = a.listEvents(ctx, c, request, printEvents)
 		}
 		if client.Reason(err) == spotdv1.ErrorReason_ERROR_REASON_CURSOR_EXPIRED {
 			return errors.New("the next events are no longer kept, or the state was restored; run the command again")
@@ -86,13 +93,11 @@ func (a *app) followEvents(ctx context.Context, c *client.Client, names []string
 			return err
 		}
 		a.noteConnection(update, &away)
-		for _, e := range update.Events {
-			if e.GetSequence() <= lastListed.GetSequence() || e.GetTime().AsTime().Before(request.GetSince().AsTime()) {
-				continue
-			}
-			if err := printEvent(e); err != nil {
-				return err
-			}
+		unlisted := lists.Filter(update.Events, func(e *spotdv1.Event) bool {
+			return e.GetSequence() > lastListed.GetSequence() && !e.GetTime().AsTime().Before(request.GetSince().AsTime())
+		})
+		if err := printEvents(unlisted); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -116,15 +121,13 @@ and have an empty cursor. Pass any other's cursor to --cursor to resume after it
 	return a.command(cmd, func(ctx context.Context, c *client.Client, names []string) error {
 		ctx, cancel := within(ctx, *timeout)
 		defer cancel()
-		printEvent, away := a.eventPrinter(out), false
+		printEvents, away := a.eventPrinter(out), false
 		for update, err := range c.Watch(ctx, &spotdv1.WatchRequest{Names: names, LabelSelector: *selector, Cursor: *cursor}) {
 			if err != nil {
 				return unlessStopped(err)
 			}
-			for _, e := range append(snapshotEvents(update.Snapshot), update.Events...) {
-				if err := printEvent(e); err != nil {
-					return err
-				}
+			if err := printEvents(append(snapshotEvents(update.Snapshot), update.Events...)); err != nil {
+				return err
 			}
 			a.noteConnection(update, &away)
 			if update.Snapshot != nil {

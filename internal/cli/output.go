@@ -4,13 +4,17 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"runtime"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cli/screen"
+	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/spec"
 )
 
@@ -60,31 +64,71 @@ func (o output) json(m proto.Message) error {
 	if !o.is(formatJSON) {
 		return nil
 	}
-	return o.encode(m, func(b *bytes.Buffer, data []byte) error { return json.Indent(b, data, "", "  ") })
-}
-
-// encode lays JSON out afresh, because protojson varies its spacing on purpose.
-func (o output) encode(m proto.Message, layOut func(*bytes.Buffer, []byte) error) error {
-	data, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(m)
-	var b bytes.Buffer
+	var indented bytes.Buffer
+	line, err := jsonLines(m)
 	if err == nil {
-		err = layOut(&b, data)
+		err = json.Indent(&indented, line, "", "  ")
 	}
 	if err != nil {
-		return fmt.Errorf("write JSON: %w", err)
+		return err
 	}
-	b.WriteByte('\n')
-	o.screen.PrintData(b.Bytes())
+	o.screen.PrintData(indented.Bytes())
 	return o.screen.Err()
 }
 
-// line writes one message of a stream, on one line.
-func (o output) line(m proto.Message, text func() screen.Text) error {
-	if o.is(formatJSON) {
-		return o.encode(m, json.Compact)
+// events writes a line for each event.
+func (o output) events(events []*spotdv1.Event, text func(*spotdv1.Event) screen.Text) error {
+	if !o.is(formatJSON) {
+		o.screen.Print(lists.Map(events, text)...)
+		return o.screen.Err()
 	}
-	o.screen.Print(text())
+	// Encoding takes far longer than fetching, so the cores share it.
+	parts := slices.Collect(slices.Chunk(events, len(events)/runtime.GOMAXPROCS(0)+1))
+	encoded := make([][]byte, len(parts))
+	var encoders errgroup.Group
+	for i, part := range parts {
+		encoders.Go(func() (err error) {
+			encoded[i], err = jsonLines(part...)
+			return err
+		})
+	}
+	if err := encoders.Wait(); err != nil {
+		return err
+	}
+	for _, lines := range encoded {
+		o.screen.PrintData(lines)
+	}
 	return o.screen.Err()
+}
+
+// jsonLines returns a line for each message.
+func jsonLines[M proto.Message](messages ...M) (lines []byte, err error) {
+	var line []byte
+	for _, m := range messages {
+		if line, err = (protojson.MarshalOptions{EmitDefaultValues: true}).MarshalAppend(line[:0], m); err != nil {
+			return nil, fmt.Errorf("write JSON: %w", err)
+		}
+		if lines == nil {
+			lines = make([]byte, 0, len(line)*len(messages)+1)
+		}
+		lines = append(append(lines, withoutSpacing(line)...), '\n')
+	}
+	return lines, nil
+}
+
+// withoutSpacing drops, in place, the spaces that protojson puts between values in some builds and not in others.
+// json.Compact would also check the syntax, which takes far longer.
+func withoutSpacing(data []byte) []byte {
+	kept, quoted, escaped := data[:0], false, false
+	for _, c := range data {
+		if c == '"' && !escaped {
+			quoted = !quoted
+		}
+		if escaped = c == '\\' && !escaped; c != ' ' || quoted {
+			kept = append(kept, c)
+		}
+	}
+	return kept
 }
 
 // besides returns where to print results that the JSON output has no place for.

@@ -30,17 +30,30 @@ func unsafeRune(r rune) bool {
 
 // escape replaces each unsafe character, and each byte that is not UTF-8.
 func escape(s string, replacement func(rune) string) string {
-	if utf8.ValidString(s) && !strings.ContainsFunc(s, unsafeRune) {
-		return s
-	}
 	var b strings.Builder
-	for _, r := range s {
+	copied := 0
+	for i := 0; i < len(s); {
+		if ' ' <= s[i] && s[i] <= '~' { // as nearly all are
+			i++
+			continue
+		}
+		if copied == 0 {
+			b.Grow(len(s))
+		}
+		r, size := utf8.DecodeRuneInString(s[i:])
+		b.WriteString(s[copied:i])
 		if unsafeRune(r) {
 			b.WriteString(replacement(r))
 		} else {
 			b.WriteRune(r)
 		}
+		i += size
+		copied = i
 	}
+	if copied == 0 {
+		return s
+	}
+	b.WriteString(s[copied:])
 	return b.String()
 }
 
