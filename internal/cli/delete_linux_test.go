@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
+	"github.com/creack/pty"
 )
 
 // terminal returns a terminal on which a line has been typed.
@@ -19,15 +18,9 @@ func terminal(t *testing.T, line string) *os.File {
 			t.Fatal(err)
 		}
 	}
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
+	keyboard, tty, err := pty.Open()
 	check(err)
-	t.Cleanup(func() { keyboard.Close() })
-	check(unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
-	check(err)
-	tty, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
-	check(err)
-	t.Cleanup(func() { tty.Close() })
+	t.Cleanup(func() { keyboard.Close(); tty.Close() })
 	_, err = fmt.Fprintln(keyboard, line)
 	check(err)
 	return tty

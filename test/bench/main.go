@@ -43,20 +43,20 @@ var targets = []row{
 	{"backup", "a backup of 1,000 fleets and their events", backup, false},
 }
 
-// wide rows have no targets, and run only when they are asked for.
+// wide rows time every command. All but the first hold it to twelve times its time and memory at a tenth of the size.
 var wide = []row{
-	{"small", "every command on one request of 4 instances", func(b *bench) { commands(b, 1, 4) }, false},
-	{"requests", "every command on 1,000 requests of 10 instances", func(b *bench) { commands(b, 1000, 10) }, false},
-	{"pools", "a request with every pool that the simulator has, up to 300", pools, false},
-	{"rollout", "a fleet of 8,000 instances", func(b *bench) { lifeOf(b, "ec2-fleet", 8000) }, false},
-	{"spot-requests", "3,000 Spot Instance requests in one request", func(b *bench) { lifeOf(b, "spot-instance", 3000) }, false},
-	{"events", "a log of a million events", events, false},
-	{"import", "a Terraform state with 1,000 fleets", importState, false},
+	{"small", "commands on one fleet of 4 instances", route(oneFleet).alone(4), false},
+	{"year", "commands on 1,000 fleets of 10 that are a year old", route(aYearOld).besideATenth(regionalFleets), false},
+	{"fleet", "commands on one fleet of 5,000 instances", route(oneFleet).besideATenth(5000), false},
+	{"pools", "commands on one fleet of 260 pools", route(manyPools).besideATenth(260), false},
+	{"machines", "commands on 1,000 Spot Instance requests that keep their disks", route(machines).besideATenth(1000), false},
+	{"hooks", "commands on 1,000 instances that wait for a signal", route(hooks).besideATenth(1000), false},
+	{"import", "a Terraform state with 1,000 fleets", route(importState).besideATenth(regionalFleets), false},
 }
 
 func main() {
 	log.SetFlags(0)
-	names := flag.String("rows", "targets", fmt.Sprintf("comma-separated `rows`: targets (%s) or wide (%s)", namesOf(targets), namesOf(wide)))
+	names := flag.String("rows", "targets,wide", fmt.Sprintf("comma-separated `rows`: targets (%s) or wide (%s)", namesOf(targets), namesOf(wide)))
 	runs := flag.Int("runs", 3, "take each median over `N` runs; quick measurements take 3 times as many")
 	flag.Parse()
 	if *runs < 1 || flag.NArg() > 0 {

@@ -3,8 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -15,140 +14,191 @@ import (
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/daemon/config"
-	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/state"
 )
 
-// once times spotcli with each of some lines of arguments.
-func (s *site) once(lines ...string) {
-	for _, args := range lines {
-		note("spotcli "+args, s.cli(strings.Fields(args)...))
-	}
+// This file has the routes of the wide rows. Between them they run every command of spotcli, and so call every RPC.
+
+// create times a file's requests until they are ready.
+func (t *tour) create(file string) {
+	t.daemon.WriteFile(specFile, file)
+	t.often("validate -f "+specFile, "doctor -f "+specFile)
+	t.as("plan, all new", "plan -f "+specFile)
+	t.as("apply --wait, all new", "apply --wait -f "+specFile)
 }
 
-// often is once for commands that can be repeated.
-func (s *site) often(lines ...string) {
-	for _, args := range lines {
-		note("spotcli "+args, median(repeat(s.runs, func() time.Duration { return s.cli(strings.Fields(args)...) })))
-	}
-}
-
-func timeRPC[Out any](s *site, what string, call func() (Out, error)) {
-	note(what, median(repeat(s.runs, func() time.Duration {
-		return timed(func() {
-			_, err := call()
-			s.must(err)
-		})
-	})))
-}
-
-// look times what only reads. The log and lists are timed through gRPC too, which shows what spotcli adds.
-func (s *site) look() {
-	s.often("plan -f "+specFile, "apply -f "+specFile, "get", "get -o yaml", "get -o json", "get r0000", "describe r0000", "why r0000", "wait r0000",
-		"instances", "instances -o json", "instances r0000", "events", "events -o json", "events r0000 --tail 20",
-		"rollout status r0000", "rollout history r0000", "strays")
-	ctx := s.Context()
-	timeRPC(s, "GetSpotRequest", func() (*spotdv1.SpotRequest, error) { return s.get(nameOf(0)), nil })
-	timeRPC(s, "ListSpotRequests, all pages", func() ([]*spotdv1.SpotRequest, error) { return s.list(), nil })
-	timeRPC(s, "ListInstances, all pages", func() ([]*spotdv1.Instance, error) { return client.Collect(s.api.Instances(ctx, "")) })
-	timeRPC(s, "ListEvents, all pages", func() ([]*spotdv1.Event, error) { return client.Collect(s.api.Events(ctx, "", 0)) })
-	timeRPC(s, "Watch, a snapshot with instances", func() (update client.Update, err error) {
-		for update, err = range s.api.Watch(ctx, &spotdv1.WatchRequest{WithInstances: true}) {
+// look times what changes nothing. The log and lists are timed through gRPC too, which shows what spotcli adds.
+func (t *tour) look() {
+	t.often("version", "plan -f "+specFile, "apply -f "+specFile, "get", "get -o yaml", "get -o json", "get r0000", "describe r0000", "why r0000", "wait r0000",
+		"instances", "instances -o json", "instances --all", "instances r0000",
+		"events", "events -o json", "events r0000", "events --tail 20", "events -l team=none --tail 20", "rollout status r0000", "rollout history r0000",
+		"cost --since 366d", "cost --since 366d --by day -o csv", "prices m5.large", "strays", "doctor", "backup backup.db")
+	t.untilShown("top", nameOf(0))
+	t.untilShown("watch", nameOf(len(t.list())-1))
+	ctx := t.Context()
+	t.call("ListSpotRequests, all pages", func() { t.list() })
+	t.call("ListInstances, all pages", func() { drain(t, t.api.Instances(ctx, "")) })
+	t.call("ListEvents, all pages", func() { drain(t, t.api.Events(ctx, "", 0)) })
+	t.call("Watch, a snapshot with instances", func() {
+		for _, err := range t.api.Watch(ctx, &spotdv1.WatchRequest{WithInstances: true}) {
+			t.must(err)
 			break
 		}
-		return update, err
 	})
 }
 
-// live times a file's requests from their creation through a rollout, and one of them to its end.
-func (s *site) live(file string, capacity int) {
-	s.daemon.WriteFile(specFile, file)
-	note("spotcli plan, all new", s.cli("plan", "-f", specFile))
-	note("spotcli apply --wait, all new", s.apply(file))
-	s.look()
-	note("spotcli apply --wait, a new image", s.apply(strings.ReplaceAll(file, image, otherImage)))
-	s.once("pause --all", "resume --all", "backup backup.db", fmt.Sprint("scale r0000 --wait ", capacity+1), "rollout undo r0000 --wait", "delete r0000 --yes --wait")
-	note("the daemon's peak memory", peakMemory(s.daemon.PID()))
-	info, err := os.Stat(filepath.Join(s.daemon.Dir, "backup.db"))
-	s.must(err)
-	note("the backup's size", mebibytes(info.Size())/(1<<20))
+func drain[T any](t *tour, items iter.Seq2[T, error]) {
+	for _, err := range items {
+		t.must(err)
+	}
 }
 
-func commands(b *bench, requests, capacity int) {
-	s := startSite(b, ec2sim.Instant)
-	s.often("version", "prices m5.large")
-	s.live(specs("ec2-fleet", requests, capacity), capacity)
+// someInstances returns the ids of a tenth of the first request's instances, and at least one.
+func (t *tour) someInstances() string {
+	instances, err := client.Collect(t.api.Instances(t.Context(), nameOf(0)))
+	t.must(err)
+	return strings.Join(each(instances[:max(1, len(instances)/10)], (*spotdv1.Instance).GetId), " ")
 }
 
-func lifeOf(b *bench, kind string, capacity int) {
-	startSite(b, ec2sim.Instant).live(specs(kind, 1, capacity), capacity)
+// change times a rollout of all of a file's requests, and then changes to the first.
+func (t *tour) change(file string) {
+	t.daemon.WriteFile(specFile, strings.ReplaceAll(file, image, otherImage))
+	t.as("plan, a new image", "plan -f "+specFile)
+	t.as("apply --wait, a new image", "apply --wait -f "+specFile)
+	t.once("pause --all", "resume --all")
+	t.awaitReady()
+	some, capacity := t.someInstances(), t.get(nameOf(0)).Spec.GetCapacity()
+	t.as("protect, a tenth of r0000", "protect r0000 --for 1h "+some)
+	t.as("unprotect them", "unprotect r0000 "+some)
+	t.as("retire --wait them", "retire r0000 --wait "+some)
+	t.as("scale --wait, one more", fmt.Sprint("scale r0000 --wait ", capacity+1))
+	t.as("scale --for 1h --wait, one more", fmt.Sprint("scale r0000 --for 1h --wait ", capacity+2))
+	t.once("rollout undo r0000")
 }
 
-func pools(b *bench) {
-	const pools = 300
-	s := startSite(b, ec2sim.Instant)
-	sdk := s.sdk()
-	offerings, err := sdk.DescribeInstanceTypeOfferings(b.Context(), &ec2.DescribeInstanceTypeOfferingsInput{LocationType: types.LocationTypeAvailabilityZone})
-	b.must(err)
+// end times the end of the first request, and of any others by a prune.
+func (t *tour) end() {
+	t.once("delete r0000 --yes --wait --discard-disks")
+	t.daemon.WriteFile(specFile, specOf(0, "ec2-fleet", 0))
+	t.as("plan --prune", "plan --prune -l !kept -f "+specFile)
+	t.as("apply --prune --wait", "apply --prune -l !kept --yes --wait -f "+specFile)
+}
+
+func (t *tour) live(file string) {
+	t.create(file)
+	t.look()
+	t.change(file)
+	t.end()
+}
+
+func oneFleet(t *tour, capacity int) { t.live(specs("ec2-fleet", 1, capacity)) }
+
+// machines are Spot Instance requests that keep their disks, and so get no rollout.
+func machines(t *tour, capacity int) {
+	t.create(specOf(0, "spot-instance", capacity) + "  interruption_behavior: stop\n")
+	t.look()
+	t.once("stop r0000 --wait", "start r0000 --wait")
+	instances, err := client.Collect(t.api.Instances(t.Context(), nameOf(0)))
+	t.must(err)
+	t.once("release r0000 --wait")
+	t.as("adopt --wait", "adopt --name r0000 --wait "+strings.Join(each(instances, (*spotdv1.Instance).GetId), " "))
+	t.end()
+}
+
+// hooks has instances wait for a signal, and then has a revision fail.
+func hooks(t *tour, capacity int) {
+	const brokenImage = "ami-0000000000000d1ed"
+	file := specOf(0, "ec2-fleet", capacity) + "  rollout: {ready: signal}\n"
+	t.daemon.Apply(file)
+	var instances []*spotdv1.Instance
+	t.until("the instances to run", 10*time.Millisecond, func() bool {
+		var err error
+		instances, err = client.Collect(t.api.Instances(t.Context(), nameOf(0)))
+		t.must(err)
+		return len(instances) == capacity
+	})
+	t.as("confirm", "confirm r0000 --on ready "+instances[0].Id)
+	t.record("hook, until all are ready", t.measure(t.command("hook r0000 --on ready -- true"), t.awaitReady))
+	t.daemon.Apply(strings.ReplaceAll(file, image, brokenImage))
+	t.until("a rollback", 10*time.Millisecond, func() bool { return t.get(nameOf(0)).Status.Phase == spotdv1.Status_RolledBack })
+	t.once("rollout retry r0000")
+}
+
+func manyPools(t *tour, pools int) {
+	sdk := t.sdk()
+	offerings, err := sdk.DescribeInstanceTypeOfferings(t.Context(), &ec2.DescribeInstanceTypeOfferingsInput{LocationType: types.LocationTypeAvailabilityZone})
+	t.must(err)
 	var entries []string
-	for _, offering := range offerings.InstanceTypeOfferings {
-		described, err := sdk.DescribeInstanceTypes(b.Context(), &ec2.DescribeInstanceTypesInput{InstanceTypes: []types.InstanceType{offering.InstanceType}})
-		b.must(err)
+	for _, offering := range offerings.InstanceTypeOfferings[:pools] {
+		described, err := sdk.DescribeInstanceTypes(t.Context(), &ec2.DescribeInstanceTypesInput{InstanceTypes: []types.InstanceType{offering.InstanceType}})
+		t.must(err)
 		launch := image
 		if slices.Contains(described.InstanceTypes[0].ProcessorInfo.SupportedArchitectures, types.ArchitectureTypeArm64) {
 			launch = "ami-000000000000000a1"
 		}
 		entries = append(entries, fmt.Sprintf("  - {instance_types: [%s], zones: [%s], launch: {image: %s}}\n", offering.InstanceType, *offering.Location, launch))
 	}
-	entries = entries[:min(pools, len(entries))]
-	note("pools", count(len(entries)))
-	s.live(fmt.Sprintf("name: %s\nspec:\n  capacity: %d\n  pools:\n%s", nameOf(0), pools, strings.Join(entries, "")), pools)
+	t.live(fmt.Sprintf("name: %s\nspec:\n  capacity: %d\n  pools:\n%s", nameOf(0), pools, strings.Join(entries, "")))
 }
 
-// events fills the log with copies of real events while the daemon is down.
-func events(b *bench) {
-	const total, perCommit = 1_000_000, 1000
-	s := newSite(b, ec2sim.Instant)
-	s.daemon.Flags = append(s.daemon.Flags, "--event-retention-mib", "1024")
-	s.daemon.Start()
-	s.apply(specs("ec2-fleet", 100, 10))
-	samples := s.tail(perCommit)
-	s.daemon.Stop()
+// aYearOld times requests of 10 instances that have a year behind them.
+func aYearOld(t *tour, requests int) {
+	file := specs("ec2-fleet", requests, 10)
+	t.create(file)
+	t.age(file, requests)
+	t.record("spotd, until it listens", step{took: timed(t.daemon.Start)})
+	t.awaitRead(time.Now().Add(-time.Second))
+	t.look()
+	t.change(file)
+	t.end()
+	t.stopDaemon()
+	t.record("spotd restore", t.measure(t.daemon.Command("spotd", "restore", "backup.db", "--force", "--config", t.daemon.ConfigFile, "--state-dir", t.daemon.StateDir), nil))
+	t.daemon.Start()
+}
 
-	store, err := state.Open(config.StateFile(s.daemon.StateDir), state.Options{MaxLogBytes: 1 << 30})
-	b.must(err)
-	for range total / perCommit {
-		b.must(store.Update(b.Context(), func(tx *state.Tx) error { tx.Emit(samples...); return nil }))
+// age gives each request all the revisions that are kept, a year of costs, and
+// its share of a log that 1,000 requests would fill. It leaves the daemon stopped.
+func (t *tour) age(file string, requests int) {
+	const revisions, eventsEach, perCommit = 10, 500, 100
+	t.apply(strings.ReplaceAll(file, "capacity: 10", "capacity: 11")) // so that some instances end
+	t.cli("pause", "--all")
+	for i := range revisions {
+		t.daemon.Apply(strings.ReplaceAll(file, "launch: {", fmt.Sprintf("launch: {user_data: 'echo %d', ", i)))
 	}
-	b.must(store.Close())
+	t.daemon.Apply(file)
+	t.cli("resume", "--all")
+	t.apply(file)
+	samples := t.tail(0)
+	t.stopDaemon()
+	t.bookAYear()
 
-	note("start of the daemon", timed(s.daemon.Start))
-	note("its peak memory", peakMemory(s.daemon.PID()))
-	name := samples[0].Name
-	s.often("events --tail 20", "events --tail 20 "+name, "events "+name, "describe "+name, "why "+name)
-	s.once("events", "events -o json", "backup backup.db")
-	note("ListEvents, all pages", timed(func() {
-		for _, err := range s.api.Events(b.Context(), "", 0) {
-			b.must(err)
-		}
-	}))
-	note("the daemon's peak memory", peakMemory(s.daemon.PID()))
+	store, err := state.Open(config.StateFile(t.daemon.StateDir), state.Options{})
+	t.must(err)
+	for n := len(samples); n < requests*eventsEach; {
+		t.must(store.Update(t.Context(), func(tx *state.Tx) error {
+			for range perCommit {
+				tx.Emit(samples[n%len(samples)])
+				n++
+			}
+			return nil
+		}))
+	}
+	t.must(store.Close())
 }
 
 // importState imports Spot Fleets that were made without spotd, from a state that is mostly other things.
-func importState(b *bench) {
-	s := startSite(b, ec2sim.Instant)
-	sdk := s.sdk()
+func importState(t *tour, fleets int) {
+	sdk := t.sdk()
 	var resources []json.RawMessage
 	resource := func(kind, name, attributes string) {
 		resources = append(resources, fmt.Appendf(nil, `{"mode": "managed", "type": %q, "name": %q, "instances": [{"attributes": {%s}}]}`, kind, name, attributes))
 	}
-	for i := range regionalFleets {
-		fleet, err := sdk.RequestSpotFleet(b.Context(), &ec2.RequestSpotFleetInput{SpotFleetRequestConfig: &types.SpotFleetRequestConfigData{
+	for i := range fleets {
+		fleet, err := sdk.RequestSpotFleet(t.Context(), &ec2.RequestSpotFleetInput{SpotFleetRequestConfig: &types.SpotFleetRequestConfigData{
 			IamFleetRole: new(fleetRole), TargetCapacity: new(int32(created)),
 			LaunchSpecifications: []types.SpotFleetLaunchSpecification{{ImageId: new(image), InstanceType: types.InstanceTypeM5Large, SubnetId: new(subnet)}},
 		}})
-		b.must(err)
+		t.must(err)
 		resource("aws_spot_fleet_request", nameOf(i), fmt.Sprintf(`"id": %q`, *fleet.SpotFleetRequestId))
 		for j := range 20 {
 			resource("aws_iam_policy", fmt.Sprint(nameOf(i), "_", j), fmt.Sprintf(`"id": "policy", "policy": %q`, strings.Repeat("x", 2000)))
@@ -158,10 +208,7 @@ func importState(b *bench) {
 		Version   int               `json:"version"`
 		Resources []json.RawMessage `json:"resources"`
 	}{4, resources})
-	b.must(err)
-	s.daemon.WriteFile("state.json", string(file))
-	note("the state's size", mebibytes(len(file))/(1<<20))
-	for _, args := range []string{"import terraform state.json --out specs", "apply -f specs --wait"} {
-		note("  its EC2 calls", count(len(callsDuring(s.sim, func() { s.once(args) }))))
-	}
+	t.must(err)
+	t.daemon.WriteFile("state.json", string(file))
+	t.once("import terraform state.json --out specs", "apply -f specs --wait")
 }
