@@ -182,7 +182,7 @@ func (b *batch) attempt(ctx context.Context, in input) (*spotdv1.ApplyResponse, 
 			_ = b.observe(readCtx, (*record.Record).MayLoseDisks)
 			cancel()
 		}
-		b.readPrices(ctx, (*edit).hasCostCap)
+		b.readPrices(ctx, b.needsPrices)
 		b.evaluateAll()
 	}
 	receipt, repeated := &spotdv1.ApplyResponse{}, true
@@ -262,7 +262,7 @@ func (b *batch) rebase(old *edit, current *state.Record) (*edit, error) {
 	if current != nil && old.stored != nil && current.Progress == old.stored.Progress {
 		e.reads = old.reads
 	}
-	e.prices = old.prices
+	e.prices, e.priceBasis = old.prices, old.priceBasis
 	b.evaluate(e)
 	return e, nil
 }

@@ -58,6 +58,8 @@ type edit struct {
 	adoption  *adoption
 	reads     []*cloud.Observation
 	prices    *reconcile.Prices
+	// priceBasis is set only with a cost cap.
+	priceBasis *statepb.PriceBasis
 	// overCap is a fault of the kind that ceilings are, and so apart from the others.
 	overCap spec.Faults
 	// samples are read only for a plan.

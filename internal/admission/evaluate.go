@@ -19,7 +19,7 @@ import (
 
 func (b *batch) editOf(e *edit) record.Edit {
 	return record.Edit{
-		Labels: e.request.Labels, Spec: e.request.Spec, Resolved: e.resolved,
+		Labels: e.request.Labels, Spec: e.request.Spec, Resolved: e.resolved, PriceBasis: e.priceBasis,
 		SetsCapacity: e.setsCapacity, SetsState: e.setsState, NewRevision: e.newRevision, Actor: b.permit.Caller.Name,
 	}
 }
@@ -54,7 +54,10 @@ func (b *batch) evaluate(e *edit) {
 		e.warnOfLosses(e.events[0])
 	}
 	e.faults = append(e.faults, spec.CheckUnitSize(e.request.Spec, e.resolved.Pools)...)
-	e.overCap = checkCostCap(b.envOf(e), e.stored, e.after, e.prices)
+	if e.hasCostCap() {
+		e.overCap = checkCostCap(b.envOf(e), e.stored, e.after, e.prices)
+		e.after = e.prices.StoreIn(e.after)
+	}
 }
 
 func (b *batch) evaluateCreation(e *edit) {
@@ -98,7 +101,7 @@ func (b *batch) evaluateChange(e *edit) {
 // evaluateAdoption makes a request of what EC2 has, and lays the user's spec over that.
 func (b *batch) evaluateAdoption(e *edit) {
 	a := e.adoption
-	created := record.Create(e.name, uuid.NewString(), record.Edit{Labels: e.request.Labels, Spec: a.spec, Resolved: a.resolved, Actor: b.permit.Caller.Name}, b.now)
+	created := record.Create(e.name, uuid.NewString(), record.Edit{Labels: e.request.Labels, Spec: a.spec, Resolved: a.resolved, PriceBasis: e.priceBasis, Actor: b.permit.Caller.Name}, b.now)
 	created.Desired.Request.Adopt, created.Desired.Unexpressed = e.request.Adopt, a.found.Unexpressed
 	adopted, events := reconcile.Adopt(b.env(b.now), created, a.found)
 	e.after = b.revise(e, adopted)

@@ -8,6 +8,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/cost"
 	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/spec"
@@ -26,30 +27,42 @@ func (b *batch) readPrices(ctx context.Context, wanted func(*edit) bool) {
 			return err
 		}
 		// The edits share their calls, and each then has the prices of its own pools' platforms.
-		products := map[*edit][]cloud.Product{}
+		offers := map[*edit][]offer{}
 		var all, bought []cloud.Product
 		for _, e := range edits {
-			e.prices = &reconcile.Prices{ByPool: map[cloud.PoolKey]cloud.Price{}}
-			products[e], e.prices.Matching = productsOf(e, catalog)
-			if all = append(all, products[e]...); buysOnDemand(e.request.Spec) {
-				bought = append(bought, products[e]...)
+			offers[e] = offersOf(e, catalog)
+			products := productsOf(offers[e])
+			if all = append(all, products...); needsOnDemandPrices(e) {
+				bought = append(bought, products...)
 			}
 		}
 		spot, err := b.Account.Region(region).SpotPrices(ctx, all)
 		onDemand := b.Account.Region(region).OnDemandPrices(ctx, bought)
 		for _, e := range edits {
-			for _, product := range products[e] {
+			e.prices = &reconcile.Prices{ByPool: map[cloud.PoolKey]cloud.Price{}}
+			for _, product := range productsOf(offers[e]) {
 				for zone, price := range spot[product] {
 					e.prices.ByPool[cloud.PoolKey{Type: product.Type, Zone: zone}] = cloud.Price{Spot: price, OnDemand: onDemand[product]}
 				}
+			}
+			for _, o := range offers[e] {
+				if o.requirements != nil {
+					e.prices.Matching = append(e.prices.Matching, o.pools...)
+				}
+			}
+			if e.hasCostCap() {
+				e.priceBasis = basisOf(offers[e], e.prices.List())
 			}
 		}
 		return err
 	})
 }
 
-func buysOnDemand(s *spotdv1.Spec) bool {
-	return s.GetOnDemandCapacity() > 0 || s.GetOnDemandPercent() > 0 || s.GetFallback() != nil || s.GetAvailability() != ""
+func needsOnDemandPrices(e *edit) bool {
+	s := e.request.Spec
+	buys := s.GetOnDemandCapacity() > 0 || s.GetOnDemandPercent() > 0 || s.GetFallback() != nil || s.GetAvailability() != ""
+	hasPriceProtection := slices.ContainsFunc(e.resolved.Blueprints, func(b *statepb.Blueprint) bool { return b.Requirements != nil })
+	return buys || e.hasCostCap() && hasPriceProtection
 }
 
 // pricingNeeds asks for the platforms of some edits' images, and for the types that match their requirements.
@@ -71,6 +84,12 @@ func pricingNeeds(edits []*edit) (needs spec.Needs) {
 
 // hasCostCap reports whether an edit has to be priced before it can be made.
 func (e *edit) hasCostCap() bool { return e.request.Spec.GetMaxHourlyCost() != "" }
+
+// needsPrices reports whether an edit is priced even by a call that is no plan.
+// Without that, the reply would price new instances like the old ones.
+func (b *batch) needsPrices(e *edit) bool {
+	return e.hasCostCap() || b.wantsPlans && e.stored != nil && !spec.LaunchAlike(e.stored.Latest().Resolved, e.resolved)
+}
 
 // checkCostCap finds fault with a change that plainly costs more than its request's max_hourly_cost.
 func checkCostCap(env reconcile.Env, before, after *state.Record, prices *reconcile.Prices) spec.Faults {
@@ -98,24 +117,55 @@ func (b *batch) readHistories() {
 	}
 }
 
-// productsOf returns what an edit's pools with a known image may launch, and the pools that their requirements stand for.
-func productsOf(e *edit, catalog *spec.Catalog) (products []cloud.Product, matching []*statepb.Pool) {
+// An offer is what one pool of a spec may launch.
+type offer struct {
+	// pools has the pool itself, or one for each type that matches its requirements.
+	pools        []*statepb.Pool
+	requirements *spotdv1.InstanceRequirements
+	platform     spotdv1.Platform
+}
+
+// offersOf returns those of an edit's pools whose image is known.
+func offersOf(e *edit, catalog *spec.Catalog) (offers []offer) {
 	for _, pool := range e.resolved.Pools {
 		blueprint := e.resolved.Blueprints[pool.Blueprint]
 		image, known := catalog.Images[cmp.Or(blueprint.Launch.GetImage(), catalog.Templates[templateName(blueprint)].Launch.GetImage())]
-		if !known {
-			continue
-		}
-		named := []*statepb.Pool{pool}
-		if pool.InstanceType == "" {
-			named = catalog.MatchingPools(e.request.Spec, pool, blueprint.Requirements, image)
-			matching = append(matching, named...)
-		}
-		for _, p := range named {
-			products = append(products, cloud.Product{Type: p.InstanceType, Platform: image.Platform})
+		switch {
+		case !known:
+		case pool.InstanceType != "":
+			offers = append(offers, offer{pools: []*statepb.Pool{pool}, platform: image.Platform})
+		case blueprint.Requirements != nil:
+			offers = append(offers, offer{catalog.MatchingPools(e.request.Spec, pool, blueprint.Requirements, image), blueprint.Requirements, image.Platform})
 		}
 	}
-	return products, matching
+	return offers
+}
+
+func productsOf(offers []offer) (products []cloud.Product) {
+	for _, o := range offers {
+		for _, pool := range o.pools {
+			products = append(products, cloud.Product{Type: pool.InstanceType, Platform: o.platform})
+		}
+	}
+	return products
+}
+
+// basisOf returns nil if nothing is known.
+func basisOf(offers []offer, prices []*statepb.PoolPrice) *statepb.PriceBasis {
+	basis := &statepb.PriceBasis{Platforms: map[string]spotdv1.Platform{}}
+	for _, o := range offers {
+		if o.requirements != nil {
+			o.pools = cost.Extremes(o.pools, o.requirements, prices)
+			basis.Extremes = append(basis.Extremes, o.pools...)
+		}
+		for _, pool := range o.pools {
+			basis.Platforms[pool.InstanceType] = o.platform
+		}
+	}
+	if len(basis.Platforms) == 0 {
+		return nil
+	}
+	return basis
 }
 
 func templateName(b *statepb.Blueprint) spec.TemplateName {

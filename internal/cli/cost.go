@@ -42,6 +42,9 @@ given to --until is included.`,
 		if until.isDate {
 			query.EndTime = timestamppb.New(until.value.AsTime().AddDate(0, 0, 1))
 		}
+		if until.value == nil && since.value.AsTime().After(time.Now()) {
+			return usageError(cmd, errors.New("--since is in the future"))
+		}
 		report, err := c.Cost(ctx, query)
 		if err != nil {
 			return err

@@ -44,9 +44,10 @@ type Query struct {
 	Trouble bool
 	// VolumeTags asks for the tags of the instances' volumes.
 	VolumeTags bool
-	// Prices asks what these instance types cost, on the platform of the request's newest
-	// instance, or else on Linux. Only the first read that names a type waits for it, and briefly.
+	// Prices asks what these instance types cost. Only the first read that names a type waits for it, and briefly.
 	Prices []string
+	// Platforms has those of some of the types. The others get that of the request's newest instance, or else Linux.
+	Platforms map[string]spotdv1.Platform
 	// Runs asks what the histories of these fleets say of their instances. That costs a call for each, so a read of many covers only some.
 	Runs []string
 	// Volumes asks for these volumes, by id.
@@ -197,6 +198,8 @@ type Group struct {
 	Empty bool
 	// InstanceID is the instance that a Spot Instance request names, if any.
 	InstanceID string
+	// InstanceDown is set if its status says that this instance has stopped or ended.
+	InstanceDown bool
 	// Reclaimed is set if a Spot Instance request's status says that EC2 took its instance.
 	Reclaimed bool
 	Tags      map[string]string

@@ -22,12 +22,26 @@ func (r Rate) perUnit() float64 { return r.Hourly / r.Weight }
 // Rates are those of the pools that some capacity may be launched in. Without any, its cost is unknown, and each sum is 0.
 type Rates []Rate
 
-// Least returns what a capacity costs an hour in the cheapest pool.
-func (r Rates) Least(capacity float64) float64 { return r.Cheapest().Mean(capacity) }
+// Least returns what a capacity costs an hour at the very least: in the cheapest pool, and with no less than one instance.
+func (r Rates) Least(capacity float64) float64 {
+	if len(r) == 0 || capacity <= tolerance {
+		return 0
+	}
+	smallest := slices.Min(lists.Map(r, func(rate Rate) float64 { return rate.Hourly }))
+	return max(smallest, r.launched(capacity)*r.Cheapest()[0].perUnit())
+}
 
 // Mean returns what a capacity costs an hour if it is spread evenly.
 func (r Rates) Mean(capacity float64) float64 {
-	return capacity * lists.Mean(lists.Map(r, Rate.perUnit))
+	return max(r.Least(capacity), r.launched(capacity)*lists.Mean(lists.Map(r, Rate.perUnit)))
+}
+
+// launched rounds a capacity up to whole instances, if all have the same weight.
+func (r Rates) launched(capacity float64) float64 {
+	if len(r) == 0 || slices.ContainsFunc(r, func(rate Rate) bool { return rate.Weight != r[0].Weight }) {
+		return capacity
+	}
+	return math.Ceil(capacity/r[0].Weight-tolerance) * r[0].Weight
 }
 
 // Most returns the most that a capacity costs an hour in any one pool, in whole instances.
@@ -58,10 +72,7 @@ type Quote struct {
 
 // QuoteOf prices the pools that name their instance types. One without a zone counts once in each zone.
 func QuoteOf(pools []*statepb.Pool, prices []*statepb.PoolPrice) (q Quote) {
-	byType := map[string][]*statepb.PoolPrice{}
-	for _, price := range prices {
-		byType[price.InstanceType] = append(byType[price.InstanceType], price)
-	}
+	byType := pricesByType(prices)
 	var outbid Rates // above their pools' max_price
 	for _, pool := range pools {
 		q.Partial = q.Partial || byType[pool.InstanceType] == nil
@@ -81,6 +92,14 @@ func QuoteOf(pools []*statepb.Pool, prices []*statepb.PoolPrice) (q Quote) {
 		q.Spot = outbid
 	}
 	return q
+}
+
+func pricesByType(prices []*statepb.PoolPrice) map[string][]*statepb.PoolPrice {
+	byType := map[string][]*statepb.PoolPrice{}
+	for _, price := range prices {
+		byType[price.InstanceType] = append(byType[price.InstanceType], price)
+	}
+	return byType
 }
 
 // Exceeds reports whether a cost is above a limit by more than rounding.

@@ -48,6 +48,14 @@ type Set struct {
 	spill    spill
 }
 
+// stdinName stands for [Stdin] in positions.
+const stdinName = "<stdin>"
+
+// StdinIsEmpty reports whether standard input was read, and had no request.
+func (s *Set) StdinIsEmpty() bool {
+	return slices.Contains(s.files, stdinName) && !slices.ContainsFunc(s.origins, func(o origin) bool { return o.file == stdinName })
+}
+
 // origin is where a request was declared.
 type origin struct {
 	file string
@@ -76,7 +84,7 @@ func ReadPartly(paths []string, stdin io.Reader) (*Set, Faults) {
 	d := newDecoder()
 	for _, path := range paths {
 		if path == Stdin {
-			d.readFile("<stdin>", ".", stdin)
+			d.readFile(stdinName, ".", stdin)
 			continue
 		}
 		files, err := expand(path)

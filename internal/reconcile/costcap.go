@@ -54,12 +54,7 @@ func leastCosts(env Env, r *record.Record, prices *Prices) (named, target Priced
 	observe.Prices(d, prices.byPool())
 	aim, p := record.Total(advance(env, d).Goal.Target), pricingOf(d, prices)
 	least := func(capacity int32) PricedCapacity {
-		t := spec.TargetsFor(d.Active.Spec, capacity)
-		onDemand := p.OnDemand
-		if p.Assumed { // It never costs less than Spot.
-			onDemand = p.Spot
-		}
-		return PricedCapacity{capacity, p.Spot.Least(float64(t.Spot)) + onDemand.Least(float64(t.OnDemand))}
+		return PricedCapacity{capacity, p.leastFor(spec.TargetsFor(d.Active.Spec, capacity))}
 	}
 	asked := max(d.Active.Spec.GetCapacity(), d.Hold(d.Now).GetCapacity())
 	if d.Active.Job() {
@@ -81,8 +76,7 @@ func costCapWarning(o *outlook, impact *spotdv1.Impact, p pricing) []*spotdv1.Co
 	if after := impact.HourlyCostAfter; after != nil && cost.Exceeds(after.High, limit) {
 		return warn("the instances may cost up to $%v an hour, which is above the max_hourly_cost of $%v; spotd keeps the target all the same", after.High, limit)
 	}
-	most := spec.TargetsFor(s, spec.MostCapacity(s))
-	if least := p.Spot.Least(float64(most.Spot)) + p.OnDemand.Least(float64(most.OnDemand)); s.Scaling != nil && cost.Exceeds(least, limit) {
+	if least := p.leastFor(spec.TargetsFor(s, spec.MostCapacity(s))); s.Scaling != nil && cost.Exceeds(least, limit) {
 		return warn("scaling.max would cost at least $%v an hour, so scaling stops below it, at the max_hourly_cost of $%v", capacity.Tidy(least), limit)
 	}
 	return nil

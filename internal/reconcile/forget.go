@@ -17,6 +17,9 @@ func forget(s actions.Step) {
 		for i, u := range s.Plan.Units {
 			surplus[u.ID] = s.Plan.Fates[i] == capacity.Leave
 		}
+		for _, m := range d.Members {
+			occupied[m.Group] = occupied[m.Group] || m.Edited() // the ledger learns of its end only if that is stored
+		}
 		d.ForgetGroups(func(g *record.Group) bool {
 			return g.Phase == record.GroupClosed && !occupied[g] && g.Launches.GetAwaited() == 0 && g.GapTime == nil && (!s.Goal.Keeps(g) || surplus[g.ID()])
 		})

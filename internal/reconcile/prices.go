@@ -24,6 +24,12 @@ type Prices struct {
 	Matching []*statepb.Pool
 }
 
+// List returns them in order of pool.
+func (p *Prices) List() []*statepb.PoolPrice { return observe.PriceList(p.byPool()) }
+
+// StoreIn returns an edited record with those of the prices that it follows.
+func (p *Prices) StoreIn(r *record.Record) *record.Record { return observe.WithPrices(r, p.byPool()) }
+
 func (p *Prices) byPool() map[cloud.PoolKey]cloud.Price { return cmp.Or(p, &Prices{}).ByPool }
 
 // A pricing is what a request's new instances would cost, by the prices that were read or else by those that it keeps.
@@ -35,7 +41,7 @@ type pricing struct {
 }
 
 func pricingOf(d *record.Draft, prices *Prices) (p pricing) {
-	if p.list = observe.PriceList(prices.byPool()); p.list == nil {
+	if p.list = prices.List(); p.list == nil {
 		p.list = d.Progress.Prices
 	}
 	if prices != nil && len(prices.Matching) > 0 {
@@ -52,6 +58,15 @@ func pricingOf(d *record.Draft, prices *Prices) (p pricing) {
 		p.likelyOnDemand = p.OnDemand.Cheapest()
 	}
 	return p
+}
+
+// leastFor returns what some targets cost at the very least.
+func (p pricing) leastFor(t *statepb.Targets) float64 {
+	onDemand := p.OnDemand
+	if p.Assumed { // It never costs less than Spot.
+		onDemand = p.Spot
+	}
+	return p.Spot.Least(float64(t.Spot)) + onDemand.Least(float64(t.OnDemand))
 }
 
 // A bill adds up what a request costs an hour.

@@ -21,6 +21,8 @@ type Edit struct {
 	Labels   map[string]string
 	Spec     *spotdv1.Spec // canonical, with its region and capacity
 	Resolved *statepb.Resolved
+	// PriceBasis may be nil. The stored one is then kept, unless the pools have changed.
+	PriceBasis *statepb.PriceBasis
 	// SetsCapacity says that the user named the capacity on its own, as in a scale.
 	// That ends a hold, overrules a target set by others, and trims an overshoot, even if the number is the same.
 	SetsCapacity bool
@@ -136,10 +138,13 @@ func (r *Record) setSpec(edit Edit, now time.Time) {
 		d.Relabel = &statepb.Relabel{Time: now.Unix(), EarlierLabels: d.Request.Labels}
 	}
 	d.Request.Labels, d.Request.Spec = edit.Labels, edit.Spec
-	revision := &statepb.Revision{Number: 1, Spec: edit.Spec, Resolved: edit.Resolved, CreateTime: timestamppb.New(now), Actor: edit.Actor}
+	revision := &statepb.Revision{Number: 1, Spec: edit.Spec, Resolved: edit.Resolved, PriceBasis: edit.PriceBasis, CreateTime: timestamppb.New(now), Actor: edit.Actor}
 	if last := len(d.Revisions) - 1; last >= 0 {
-		revision.Number = d.Revisions[last].Number + 1
-		if old := d.Revisions[last]; !edit.NewRevision {
+		old := d.Revisions[last]
+		if edit.PriceBasis == nil && old.PriceBasis != nil && proto.Equal(old.Resolved, edit.Resolved) {
+			revision.PriceBasis = old.PriceBasis
+		}
+		if revision.Number = old.Number + 1; !edit.NewRevision {
 			revision.Number, revision.CreateTime, revision.Actor = old.Number, old.CreateTime, old.Actor
 			d.Revisions = d.Revisions[:last]
 		}

@@ -38,12 +38,14 @@ func (a *Active) LeavesTypesToEC2() bool {
 	return slices.ContainsFunc(a.Allowed.List, func(pool *statepb.Pool) bool { return pool.InstanceType == "" })
 }
 
-// Quote returns what the request's new instances would cost. Where EC2 chooses their types, it goes by those that it has chosen before.
+// Quote returns what the request's new instances would cost. Where EC2 chooses their
+// types, it goes by the extremes of what matches, and by those that EC2 has chosen before.
 func Quote(d *Draft, prices []*statepb.PoolPrice) cost.Quote {
 	pools := lists.Filter(d.Active.Allowed.List, func(pool *statepb.Pool) bool { return pool.InstanceType != "" })
 	if !d.Active.LeavesTypesToEC2() {
 		return cost.QuoteOf(pools, prices)
 	}
+	pools = append(pools, d.InForce().PriceBasis.GetExtremes()...)
 	known, chosen := prices, map[SpotPool]bool{}
 	for _, m := range d.Members {
 		if pool := m.SpotPool(); m.Blueprint != 0 && m.UpToDate() && !chosen[pool] {

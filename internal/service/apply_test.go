@@ -83,7 +83,9 @@ func TestPlanSaysWhatApplyDoes(t *testing.T) {
 		expect.Equal(t, "user data in the plan", strings.Contains(planned.String(), "secret"), false)
 
 		for i, result := range expect.Must(d.Apply(t.Context(), &spotdv1.ApplyRequest{SpotRequests: []*spotdv1.SpotRequest{next, fleet("new", 1)}, PlanEtag: planned.Etag})).Results {
-			planned.Plans[i].Impact.HourlySpotCostAfter, planned.Plans[i].Impact.HourlyCostAfter = nil, nil // Apply reads no prices
+			if want := planned.Plans[i]; want.Action == spotdv1.Action_ACTION_CREATE { // for which Apply reads no prices
+				want.Impact.HourlySpotCostAfter, want.Impact.HourlyCostAfter = nil, nil
+			}
 			expect.Equal(t, "applied plan", result.Plan, planned.Plans[i])
 		}
 		d.AwaitPhase("web", spotdv1.Status_Ready)

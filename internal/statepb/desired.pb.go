@@ -561,10 +561,12 @@ type Revision struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number int64                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// The last spec that was accepted under this number.
-	Spec          *v1.Spec               `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
-	Resolved      *Resolved              `protobuf:"bytes,3,opt,name=resolved,proto3" json:"resolved,omitempty"`
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	Actor         string                 `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
+	Spec       *v1.Spec               `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	Resolved   *Resolved              `protobuf:"bytes,3,opt,name=resolved,proto3" json:"resolved,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	Actor      string                 `protobuf:"bytes,5,opt,name=actor,proto3" json:"actor,omitempty"`
+	// Set if the spec has max_hourly_cost, and AWS could be asked.
+	PriceBasis    *PriceBasis `protobuf:"bytes,6,opt,name=price_basis,json=priceBasis,proto3" json:"price_basis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -634,6 +636,68 @@ func (x *Revision) GetActor() string {
 	return ""
 }
 
+func (x *Revision) GetPriceBasis() *PriceBasis {
+	if x != nil {
+		return x.PriceBasis
+	}
+	return nil
+}
+
+// What must be known to price a revision's instances before any has launched.
+type PriceBasis struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The platform of each instance type, those of extremes included.
+	Platforms map[string]v1.Platform `protobuf:"bytes,1,rep,name=platforms,proto3" json:"platforms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=spotd.v1.Platform"`
+	// The cheapest and the dearest of the pools that EC2 may choose for requirements.
+	Extremes      []*Pool `protobuf:"bytes,2,rep,name=extremes,proto3" json:"extremes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PriceBasis) Reset() {
+	*x = PriceBasis{}
+	mi := &file_desired_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PriceBasis) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PriceBasis) ProtoMessage() {}
+
+func (x *PriceBasis) ProtoReflect() protoreflect.Message {
+	mi := &file_desired_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PriceBasis.ProtoReflect.Descriptor instead.
+func (*PriceBasis) Descriptor() ([]byte, []int) {
+	return file_desired_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PriceBasis) GetPlatforms() map[string]v1.Platform {
+	if x != nil {
+		return x.Platforms
+	}
+	return nil
+}
+
+func (x *PriceBasis) GetExtremes() []*Pool {
+	if x != nil {
+		return x.Extremes
+	}
+	return nil
+}
+
 // A spec's pools, spelt out, with every alias pinned. It is stored so that
 // neither a moved alias nor an upgrade of spotd changes what is launched.
 type Resolved struct {
@@ -651,7 +715,7 @@ type Resolved struct {
 
 func (x *Resolved) Reset() {
 	*x = Resolved{}
-	mi := &file_desired_proto_msgTypes[6]
+	mi := &file_desired_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +727,7 @@ func (x *Resolved) String() string {
 func (*Resolved) ProtoMessage() {}
 
 func (x *Resolved) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[6]
+	mi := &file_desired_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +740,7 @@ func (x *Resolved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolved.ProtoReflect.Descriptor instead.
 func (*Resolved) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{6}
+	return file_desired_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Resolved) GetBlueprints() []*Blueprint {
@@ -721,7 +785,7 @@ type Blueprint struct {
 
 func (x *Blueprint) Reset() {
 	*x = Blueprint{}
-	mi := &file_desired_proto_msgTypes[7]
+	mi := &file_desired_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +797,7 @@ func (x *Blueprint) String() string {
 func (*Blueprint) ProtoMessage() {}
 
 func (x *Blueprint) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[7]
+	mi := &file_desired_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +810,7 @@ func (x *Blueprint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blueprint.ProtoReflect.Descriptor instead.
 func (*Blueprint) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{7}
+	return file_desired_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Blueprint) GetLaunch() *v1.Launch {
@@ -794,7 +858,7 @@ type TemplateRef struct {
 
 func (x *TemplateRef) Reset() {
 	*x = TemplateRef{}
-	mi := &file_desired_proto_msgTypes[8]
+	mi := &file_desired_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -806,7 +870,7 @@ func (x *TemplateRef) String() string {
 func (*TemplateRef) ProtoMessage() {}
 
 func (x *TemplateRef) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[8]
+	mi := &file_desired_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -819,7 +883,7 @@ func (x *TemplateRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateRef.ProtoReflect.Descriptor instead.
 func (*TemplateRef) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{8}
+	return file_desired_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TemplateRef) GetId() string {
@@ -863,7 +927,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_desired_proto_msgTypes[9]
+	mi := &file_desired_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +939,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[9]
+	mi := &file_desired_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +952,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{9}
+	return file_desired_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Pool) GetBlueprint() int32 {
@@ -965,7 +1029,7 @@ var File_desired_proto protoreflect.FileDescriptor
 
 const file_desired_proto_rawDesc = "" +
 	"\n" +
-	"\rdesired.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x8a\a\n" +
+	"\rdesired.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\x1a\x16spotd/v1/service.proto\x1a\x13spotd/v1/spec.proto\"\x8a\a\n" +
 	"\aDesired\x12/\n" +
 	"\arequest\x18\x01 \x01(\v2\x15.spotd.v1.SpotRequestR\arequest\x126\n" +
 	"\trevisions\x18\x02 \x03(\v2\x18.spotd.state.v1.RevisionR\trevisions\x124\n" +
@@ -1013,14 +1077,23 @@ const file_desired_proto_rawDesc = "" +
 	"\x0etrial_revision\x18\x03 \x01(\x03R\rtrialRevision\x12\x10\n" +
 	"\x03all\x18\x04 \x01(\bR\x03all\x12+\n" +
 	"\x11earlier_revisions\x18\x05 \x01(\bR\x10earlierRevisions\x12\x18\n" +
-	"\avolumes\x18\x06 \x03(\tR\avolumes\"\xcf\x01\n" +
+	"\avolumes\x18\x06 \x03(\tR\avolumes\"\x8c\x02\n" +
 	"\bRevision\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x12\"\n" +
 	"\x04spec\x18\x02 \x01(\v2\x0e.spotd.v1.SpecR\x04spec\x124\n" +
 	"\bresolved\x18\x03 \x01(\v2\x18.spotd.state.v1.ResolvedR\bresolved\x12;\n" +
 	"\vcreate_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12\x14\n" +
-	"\x05actor\x18\x05 \x01(\tR\x05actor\"\x83\x02\n" +
+	"\x05actor\x18\x05 \x01(\tR\x05actor\x12;\n" +
+	"\vprice_basis\x18\x06 \x01(\v2\x1a.spotd.state.v1.PriceBasisR\n" +
+	"priceBasis\"\xd9\x01\n" +
+	"\n" +
+	"PriceBasis\x12G\n" +
+	"\tplatforms\x18\x01 \x03(\v2).spotd.state.v1.PriceBasis.PlatformsEntryR\tplatforms\x120\n" +
+	"\bextremes\x18\x02 \x03(\v2\x14.spotd.state.v1.PoolR\bextremes\x1aP\n" +
+	"\x0ePlatformsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x12.spotd.v1.PlatformR\x05value:\x028\x01\"\x83\x02\n" +
 	"\bResolved\x129\n" +
 	"\n" +
 	"blueprints\x18\x01 \x03(\v2\x19.spotd.state.v1.BlueprintR\n" +
@@ -1079,7 +1152,7 @@ func file_desired_proto_rawDescGZIP() []byte {
 }
 
 var file_desired_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_desired_proto_goTypes = []any{
 	(Deletion)(0),                   // 0: spotd.state.v1.Deletion
 	(*Desired)(nil),                 // 1: spotd.state.v1.Desired
@@ -1088,52 +1161,59 @@ var file_desired_proto_goTypes = []any{
 	(*Hold)(nil),                    // 4: spotd.state.v1.Hold
 	(*DiskConsent)(nil),             // 5: spotd.state.v1.DiskConsent
 	(*Revision)(nil),                // 6: spotd.state.v1.Revision
-	(*Resolved)(nil),                // 7: spotd.state.v1.Resolved
-	(*Blueprint)(nil),               // 8: spotd.state.v1.Blueprint
-	(*TemplateRef)(nil),             // 9: spotd.state.v1.TemplateRef
-	(*Pool)(nil),                    // 10: spotd.state.v1.Pool
-	nil,                             // 11: spotd.state.v1.Relabel.EarlierLabelsEntry
-	nil,                             // 12: spotd.state.v1.Resolved.ImageAliasesEntry
-	nil,                             // 13: spotd.state.v1.Pool.TagsEntry
-	(*v1.SpotRequest)(nil),          // 14: spotd.v1.SpotRequest
-	(*timestamppb.Timestamp)(nil),   // 15: google.protobuf.Timestamp
-	(v1.CapacityUnit)(0),            // 16: spotd.v1.CapacityUnit
-	(*v1.Spec)(nil),                 // 17: spotd.v1.Spec
-	(*v1.Launch)(nil),               // 18: spotd.v1.Launch
-	(*v1.InstanceRequirements)(nil), // 19: spotd.v1.InstanceRequirements
+	(*PriceBasis)(nil),              // 7: spotd.state.v1.PriceBasis
+	(*Resolved)(nil),                // 8: spotd.state.v1.Resolved
+	(*Blueprint)(nil),               // 9: spotd.state.v1.Blueprint
+	(*TemplateRef)(nil),             // 10: spotd.state.v1.TemplateRef
+	(*Pool)(nil),                    // 11: spotd.state.v1.Pool
+	nil,                             // 12: spotd.state.v1.Relabel.EarlierLabelsEntry
+	nil,                             // 13: spotd.state.v1.PriceBasis.PlatformsEntry
+	nil,                             // 14: spotd.state.v1.Resolved.ImageAliasesEntry
+	nil,                             // 15: spotd.state.v1.Pool.TagsEntry
+	(*v1.SpotRequest)(nil),          // 16: spotd.v1.SpotRequest
+	(*timestamppb.Timestamp)(nil),   // 17: google.protobuf.Timestamp
+	(v1.CapacityUnit)(0),            // 18: spotd.v1.CapacityUnit
+	(*v1.Spec)(nil),                 // 19: spotd.v1.Spec
+	(*v1.Launch)(nil),               // 20: spotd.v1.Launch
+	(*v1.InstanceRequirements)(nil), // 21: spotd.v1.InstanceRequirements
+	(v1.Platform)(0),                // 22: spotd.v1.Platform
 }
 var file_desired_proto_depIdxs = []int32{
-	14, // 0: spotd.state.v1.Desired.request:type_name -> spotd.v1.SpotRequest
+	16, // 0: spotd.state.v1.Desired.request:type_name -> spotd.v1.SpotRequest
 	6,  // 1: spotd.state.v1.Desired.revisions:type_name -> spotd.state.v1.Revision
 	0,  // 2: spotd.state.v1.Desired.deletion:type_name -> spotd.state.v1.Deletion
-	15, // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
-	15, // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
+	17, // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
+	17, // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
 	5,  // 5: spotd.state.v1.Desired.disk_consent:type_name -> spotd.state.v1.DiskConsent
 	4,  // 6: spotd.state.v1.Desired.hold:type_name -> spotd.state.v1.Hold
 	3,  // 7: spotd.state.v1.Desired.last_change:type_name -> spotd.state.v1.LastChange
 	3,  // 8: spotd.state.v1.Desired.last_edit:type_name -> spotd.state.v1.LastChange
 	3,  // 9: spotd.state.v1.Desired.last_scale:type_name -> spotd.state.v1.LastChange
-	15, // 10: spotd.state.v1.Desired.start_asked_time:type_name -> google.protobuf.Timestamp
+	17, // 10: spotd.state.v1.Desired.start_asked_time:type_name -> google.protobuf.Timestamp
 	2,  // 11: spotd.state.v1.Desired.relabel:type_name -> spotd.state.v1.Relabel
-	11, // 12: spotd.state.v1.Relabel.earlier_labels:type_name -> spotd.state.v1.Relabel.EarlierLabelsEntry
-	15, // 13: spotd.state.v1.LastChange.time:type_name -> google.protobuf.Timestamp
-	16, // 14: spotd.state.v1.Hold.unit:type_name -> spotd.v1.CapacityUnit
-	15, // 15: spotd.state.v1.Hold.end_time:type_name -> google.protobuf.Timestamp
-	17, // 16: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
-	7,  // 17: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
-	15, // 18: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	8,  // 19: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
-	10, // 20: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
-	12, // 21: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
-	18, // 22: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
-	9,  // 23: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
-	19, // 24: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
-	13, // 25: spotd.state.v1.Pool.tags:type_name -> spotd.state.v1.Pool.TagsEntry
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	12, // 12: spotd.state.v1.Relabel.earlier_labels:type_name -> spotd.state.v1.Relabel.EarlierLabelsEntry
+	17, // 13: spotd.state.v1.LastChange.time:type_name -> google.protobuf.Timestamp
+	18, // 14: spotd.state.v1.Hold.unit:type_name -> spotd.v1.CapacityUnit
+	17, // 15: spotd.state.v1.Hold.end_time:type_name -> google.protobuf.Timestamp
+	19, // 16: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
+	8,  // 17: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
+	17, // 18: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	7,  // 19: spotd.state.v1.Revision.price_basis:type_name -> spotd.state.v1.PriceBasis
+	13, // 20: spotd.state.v1.PriceBasis.platforms:type_name -> spotd.state.v1.PriceBasis.PlatformsEntry
+	11, // 21: spotd.state.v1.PriceBasis.extremes:type_name -> spotd.state.v1.Pool
+	9,  // 22: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
+	11, // 23: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
+	14, // 24: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
+	20, // 25: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
+	10, // 26: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
+	21, // 27: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
+	15, // 28: spotd.state.v1.Pool.tags:type_name -> spotd.state.v1.Pool.TagsEntry
+	22, // 29: spotd.state.v1.PriceBasis.PlatformsEntry.value:type_name -> spotd.v1.Platform
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_desired_proto_init() }
@@ -1141,14 +1221,14 @@ func file_desired_proto_init() {
 	if File_desired_proto != nil {
 		return
 	}
-	file_desired_proto_msgTypes[9].OneofWrappers = []any{}
+	file_desired_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_desired_proto_rawDesc), len(file_desired_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -146,6 +147,122 @@ func TestScalingLearnsWhatRequirementsCost(t *testing.T) {
 		s.Pass(time.Hour)
 		wantLive(s, 12, 0)
 		s.WantRefusal(s.TryScale(13), limit, "max_hourly_cost")
+	})
+}
+
+func TestInstancesThatRunForAMomentRaiseNoTarget(t *testing.T) {
+	for name, tc := range map[string]struct {
+		lines   []string
+		disturb func(*scenario.Scenario)
+	}{
+		"cover that overlaps returning Spot": {[]string{"fallback: {max_capacity: 20}"}, func(s *scenario.Scenario) {
+			s.Sim.SetCapacity(ec2sim.Capacity{})
+			interruptAll(s)
+			s.Pass(20 * time.Minute)
+			s.Sim.SetCapacity(ec2sim.Capacity{Available: true})
+		}},
+		"a move between pools": {[]string{"instance_types: [m5.large, c5.large]", twoZones, "availability: 99.9%"}, func(s *scenario.Scenario) {
+			s.Check(s.Sim.Interrupt(s.Live()[0].ID, 2*time.Minute))
+		}},
+		"instances that linger after advice": {[]string{scenario.EC2Fleet.Lines("capacity_rebalance: true", "rebalance_strategy: launch")}, func(s *scenario.Scenario) {
+			for _, i := range s.Live()[:4] {
+				s.Check(s.Sim.Rebalance(i.ID))
+			}
+		}},
+	} {
+		withQueue := flat
+		withQueue.EventsQueue = true
+		scenario.Run(t, name, withQueue, func(s *scenario.Scenario) {
+			s.Prometheus.Set("jobs", 60)
+			s.Apply(append(tc.lines, "capacity: 2", byMetric, "max_hourly_cost: 0.50")...)
+			s.Pass(20 * time.Minute)
+			tc.disturb(s)
+			for range 100 {
+				if s.Pass(20 * time.Second); s.Status().TargetCapacity != 12 {
+					s.T.Fatalf("the target is %d, want 12", s.Status().TargetCapacity)
+				}
+			}
+		})
+	}
+}
+
+func TestWhatHasNeverLaunchedIsPricedAsItWillBe(t *testing.T) {
+	const smallOrLarge = "instance_types: []\ninstance_requirements: {vcpus: {min: 2, max: 16}, memory_mib: {min: 1}, allowed_types: [c5.large, c5.4xlarge]"
+	windows := scenario.Image(simtest.WindowsImage)
+	cost := func(s *scenario.Scenario) float64 { return s.Status().HourlyCost.GetDollars() }
+	scenario.Run(t, "cover for requirements", flat, func(s *scenario.Scenario) {
+		s.Sim.SetCapacity(ec2sim.Capacity{})
+		s.Apply(anyTwoCPU, "capacity: 6", "fallback: {max_capacity: 20}", "max_hourly_cost: 0.55")
+		s.Pass(10 * time.Minute)
+		wantLive(s, 0, 5)
+		s.WantWords("the fix", s.WantCondition(spotdv1.Reason_REASON_NO_CAPACITY).Fix, "raise max_hourly_cost")
+	})
+	scenario.Run(t, "a dear type that requirements allow", scenario.Realistic, func(s *scenario.Scenario) {
+		s.Sim.SetCapacity(ec2sim.Capacity{InstanceType: "c5.large", Count: new(2)})
+		s.Prometheus.Set("jobs", 0)
+		s.Reach(smallOrLarge+", spot_max_percent_over_lowest: 999999}", "capacity: 1", byMetric, "max_hourly_cost: 1")
+		s.Prometheus.Set("jobs", 40)
+		if s.Pass(time.Hour); cost(s) > 1 || cost(s) < 0.6 {
+			s.T.Errorf("%d instances cost $%v an hour", len(s.Live()), cost(s))
+		}
+	})
+	scenario.Run(t, "a dear type that price protection rules out", scenario.Realistic, func(s *scenario.Scenario) {
+		s.Prometheus.Set("jobs", 40)
+		s.Apply(smallOrLarge+"}", "capacity: 0", byMetric, "max_hourly_cost: 0.2")
+		if s.Pass(time.Hour); cost(s) > 0.2 || cost(s) < 0.16 {
+			s.T.Errorf("%d instances cost $%v an hour", len(s.Live()), cost(s))
+		}
+	})
+	// The licence costs $0.092 an hour.
+	scenario.Run(t, "Windows from none", flat, func(s *scenario.Scenario) {
+		s.Prometheus.Set("jobs", 40)
+		s.Apply(windows, "capacity: 0", byMetric, "max_hourly_cost: 1")
+		s.Pass(time.Hour)
+		wantLive(s, 7, 0)
+	})
+	scenario.Run(t, "Windows in a shortage", flat, func(s *scenario.Scenario) {
+		s.Sim.SetCapacity(ec2sim.Capacity{})
+		s.Apply(windows, "capacity: 10", "fallback: {max_capacity: 10}", "max_hourly_cost: 1.4")
+		s.Pass(time.Hour)
+		wantLive(s, 0, 7)
+	})
+	scenario.Run(t, "Windows after Linux, with a higher cap", flat, func(s *scenario.Scenario) {
+		s.Prometheus.Set("jobs", 40)
+		s.Apply("capacity: 0", byMetric, "max_hourly_cost: 0.1")
+		s.Pass(time.Hour)
+		s.Apply(windows, "capacity: 0", byMetric, "max_hourly_cost: 1")
+		s.Pass(time.Hour)
+		wantLive(s, 7, 0)
+	})
+	scenario.Run(t, "the first status", flat, func(s *scenario.Scenario) {
+		s.Apply("kind: spot-instance", "interruption_behavior: stop", "capacity: 0", "max_hourly_cost: 0.2",
+			`scaling: {max: 10, schedule: [{days: mon-sun, from: "00:00", to: "24:00", capacity: 10}]}`)
+		s.AwaitPhase(spotdv1.Status_Ready)
+		wantLive(s, 5, 0)
+		for _, e := range s.Events() {
+			if strings.HasPrefix(e.Message, "Stopped") {
+				s.T.Errorf("a wait would have ended at %q", e.Message)
+			}
+		}
+	})
+}
+
+func TestWholeInstancesArePriced(t *testing.T) {
+	scenario.Test(t, flat, func(s *scenario.Scenario) {
+		const heavy = "instance_types: []\npools: [{instance_types: [m5.large], weight: 8}]"
+		s.WantRefusal(s.TryApply(&spotdv1.ApplyRequest{}, s.Request(heavy, "capacity: 1", "max_hourly_cost: 0.03")), limit, "$0.04")
+		if planned, cost := s.Plan(heavy, "capacity: 9").Impact.HourlyCostAfter.GetLikely(), s.Reach(heavy, "capacity: 9").HourlyCost.GetDollars(); planned != cost {
+			s.T.Errorf("the plan said $%v, and the instances cost $%v", planned, cost)
+		}
+	})
+}
+
+func TestAnApplyPricesANewPlatformAsItsPlanDoes(t *testing.T) {
+	scenario.Test(t, flat, func(s *scenario.Scenario) {
+		s.Reach("capacity: 10")
+		if cost := s.Apply("capacity: 10", scenario.Image(simtest.WindowsImage)).Impact.HourlyCostAfter.GetLikely(); cost != 1.32 {
+			s.T.Errorf("the apply said $%v, want $1.32", cost)
+		}
 	})
 }
 

@@ -60,6 +60,39 @@ func TestInstancesThatCameAndWentWhileSpotdWasDownAreCounted(t *testing.T) {
 	})
 }
 
+func TestAnInstanceThatShutsItselfDownWhileSpotdIsDownCountsUntilThen(t *testing.T) {
+	for _, down := range []time.Duration{2 * time.Minute, 40 * time.Minute} {
+		scenario.RunKinds(t, scenario.AllKinds, flat, func(s *scenario.Scenario, kind scenario.Kind) {
+			setAllPrices(s, 0.04)
+			s.Reach(kind.Lines(), "lifetime: job", "capacity: 3")
+			s.Pass(2 * time.Minute)
+			s.Kill()
+			for _, i := range s.Live() {
+				s.Check(s.Sim.ShutDown(i.ID))
+			}
+			s.Pass(down)
+			s.Start()
+			s.Pass(5 * time.Minute)
+			wantBill(s, 0.1) // EC2 takes some seconds to notice
+		})
+	}
+}
+
+func TestADeleteThatADowntimeInterruptsCountsUntilTheInstancesEnded(t *testing.T) {
+	scenario.RunKinds(t, scenario.AllKinds, flat, func(s *scenario.Scenario, kind scenario.Kind) {
+		setAllPrices(s, 0.04)
+		s.Reach(kind.Lines(), "capacity: 3", "drain: {timeout: 1h}")
+		s.StartDelete()
+		s.Pass(10 * time.Minute)
+		s.Kill()
+		interruptAll(s)
+		s.Pass(40 * time.Minute)
+		s.Start()
+		s.AwaitGone()
+		wantBill(s, 0.01)
+	})
+}
+
 func TestWithoutAHistoryAnInstanceRunsUntilItsSuccessor(t *testing.T) {
 	scenario.RunKinds(t, scenario.AllKinds, rarely, func(s *scenario.Scenario, kind scenario.Kind) {
 		setAllPrices(s, 0.04)

@@ -58,6 +58,9 @@ func Span(d time.Duration) screen.Text {
 
 // Dollars keeps the digits that tell small Spot prices apart.
 func Dollars(amount float64) screen.Text {
+	if amount < 0 {
+		return "-" + Dollars(-amount)
+	}
 	if amount > 0 && amount < 0.1 {
 		return screen.Format("$%.4f", amount)
 	}

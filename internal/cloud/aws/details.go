@@ -177,7 +177,7 @@ func (d *details) answer(q cloud.Query, o *cloud.Observation, unready []*cloud.I
 	}
 }
 
-// quotedBy returns the products whose prices a query asks for. They are on the platform of its newest instance.
+// quotedBy returns the products whose prices a query asks for.
 func quotedBy(q cloud.Query, o cloud.Observation) []cloud.Product {
 	if len(q.Prices) == 0 {
 		return nil
@@ -188,7 +188,9 @@ func quotedBy(q cloud.Query, o cloud.Observation) []cloud.Product {
 			newest = instance
 		}
 	}
-	return lists.Map(q.Prices, func(name string) cloud.Product { return cloud.Product{Type: name, Platform: newest.Platform} })
+	return lists.Map(q.Prices, func(name string) cloud.Product {
+		return cloud.Product{Type: name, Platform: cmp.Or(q.Platforms[name], newest.Platform)}
+	})
 }
 
 func productOf(i *cloud.Instance) cloud.Product {

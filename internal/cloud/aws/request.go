@@ -24,6 +24,7 @@ var (
 	// threatCodes are all that say that EC2 has taken an instance, or was about to.
 	threatCodes = append([]string{"instance-terminated-by-price"}, warningCodes...)
 	// reclaimedCode matches the status of a request whose instance EC2 has taken.
+	downCode      = regexp.MustCompile(`^(spot-)?instance-(terminated|stopped|hibernated)-`)
 	reclaimedCode = regexp.MustCompile(`^instance-(terminated|stopped|hibernated)-(no-capacity|by-price|capacity-oversubscribed|by-experiment)$`)
 	// normalCodes are the status codes of requests that are not in trouble.
 	normalCodes = anyOf("^$", "^pending-(evaluation|fulfillment)$", "^fulfilled$", "^marked-for-", "-by-(user|service|experiment|schedule)$", "^not-scheduled-yet$", "^schedule-expired$", "canceled")
@@ -32,14 +33,15 @@ var (
 func spotRequestGroup(s *types.SpotInstanceRequest) *Group {
 	status := conv.OrZero(s.Status)
 	g := &cloud.Group{
-		ID:          aws.ToString(s.SpotInstanceRequestId),
-		StateName:   string(s.State),
-		StatusCode:  aws.ToString(status.Code),
-		StatusTime:  aws.ToTime(status.UpdateTime),
-		InstanceID:  aws.ToString(s.InstanceId),
-		Tags:        TagMap(s.Tags),
-		Reclaimed:   reclaimedCode.MatchString(aws.ToString(status.Code)),
-		TroubleRead: true,
+		ID:           aws.ToString(s.SpotInstanceRequestId),
+		StateName:    string(s.State),
+		StatusCode:   aws.ToString(status.Code),
+		StatusTime:   aws.ToTime(status.UpdateTime),
+		InstanceID:   aws.ToString(s.InstanceId),
+		Tags:         TagMap(s.Tags),
+		InstanceDown: downCode.MatchString(aws.ToString(status.Code)),
+		Reclaimed:    reclaimedCode.MatchString(aws.ToString(status.Code)),
+		TroubleRead:  true,
 	}
 	switch s.State {
 	case types.SpotInstanceStateOpen, types.SpotInstanceStateActive, types.SpotInstanceStateDisabled:

@@ -35,7 +35,10 @@ func finishRemoval(q *queue) bool {
 		return g.Phase != record.GroupClosed
 	}
 	memberLeft := func(m *record.Member) bool {
-		return !m.Ended() && (!keepsInstances(d) || !m.Gone() && (m.Ending() || m.Retirement == record.Unanswered))
+		if m.Ended() {
+			return m.Edited() // the ledger learns of its end only if that is stored
+		}
+		return !keepsInstances(d) || !m.Gone() && (m.Ending() || m.Retirement == record.Unanswered)
 	}
 	if len(d.Progress.Intents)+len(q.actions)+len(q.InFlight) > 0 || slices.ContainsFunc(d.Groups, groupLeft) || slices.ContainsFunc(d.Members, memberLeft) {
 		return false

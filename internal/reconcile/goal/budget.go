@@ -90,7 +90,7 @@ func (b *Budget) allowTarget(d *record.Draft, asked int32) int32 {
 	return largest(granted, asked, func(capacity int32) bool {
 		t := spec.TargetsFor(d.Active.Spec, capacity)
 		total := b.spot.costOf(float64(t.Spot)-cover, b.quote.Spot) + b.onDemand.costOf(float64(t.OnDemand), b.quote.OnDemand) + b.fallback.costOf(cover, b.quote.OnDemand)
-		return !cost.Exceeds(total, max(b.Cap, b.Hourly())) // spares that run already can serve the target at no cost
+		return !cost.Exceeds(total, b.Cap)
 	})
 }
 

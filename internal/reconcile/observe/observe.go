@@ -62,7 +62,7 @@ func Apply(d *record.Draft, news News) {
 	findUncounted(d, o)
 	d.Learning().NoteHeld()
 	noteEmptyPools(d, o)
-	Prices(d, o.Prices)
+	observePrices(d, o)
 	closeGroups(d, o)
 	findUnseenLaunches(d, o)
 	settleLaunches(d, o)

@@ -1,9 +1,11 @@
 package observe
 
 import (
+	"maps"
 	"math"
 	"slices"
 
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/record"
@@ -18,7 +20,7 @@ func typesToPrice(r *record.Record) (types []string) {
 	if !r.FollowsPrices() {
 		return nil
 	}
-	types = lists.Map(r.InForce().Resolved.Pools, (*statepb.Pool).GetInstanceType)
+	types = lists.Map(slices.Concat(r.InForce().Resolved.Pools, r.InForce().PriceBasis.GetExtremes()), (*statepb.Pool).GetInstanceType)
 	for _, h := range r.Progress.Histories {
 		types = append(types, h.InstanceType)
 	}
@@ -28,6 +30,29 @@ func typesToPrice(r *record.Record) (types []string) {
 	return slices.DeleteFunc(lists.Distinct(types), func(name string) bool { return name == "" })
 }
 
+func platformsOf(r *record.Record) map[string]spotdv1.Platform {
+	return r.InForce().PriceBasis.GetPlatforms()
+}
+
+// observePrices passes over a read that began before the request changed its platform.
+func observePrices(d *record.Draft, o *cloud.Observation) {
+	if maps.Equal(o.Attachments.Asked.Platforms, platformsOf(&d.Record)) {
+		Prices(d, o.Prices)
+	}
+}
+
+// WithPrices gives an edited record the prices that were read for the edit, so that its first decision does not go by older ones.
+func WithPrices(r *record.Record, read map[cloud.PoolKey]cloud.Price) *record.Record {
+	types := typesToPrice(r)
+	prices := lists.Filter(PriceList(read), func(p *statepb.PoolPrice) bool { return slices.Contains(types, p.InstanceType) })
+	if len(prices) == 0 {
+		return r
+	}
+	r = r.WithOwnProgress()
+	r.Progress.Prices = prices
+	return r
+}
+
 // Prices keeps the prices that an objective or a cap goes by, so that decisions without a read have them too.
 func Prices(d *record.Draft, seen map[cloud.PoolKey]cloud.Price) {
 	if !d.FollowsPrices() {
@@ -35,12 +60,23 @@ func Prices(d *record.Draft, seen map[cloud.PoolKey]cloud.Price) {
 		return
 	}
 	prices := PriceList(seen)
+	if len(prices) > 0 && lacksExtreme(d, prices) {
+		return // its price is still being loaded
+	}
 	same := slices.EqualFunc(prices, d.Progress.Prices, func(a, b *statepb.PoolPrice) bool {
 		return record.SpotPoolOf(a) == record.SpotPoolOf(b) && a.OnDemand == b.OnDemand && math.Abs(a.Spot-b.Spot) <= PriceNoise*b.Spot
 	})
 	if !same && len(prices) > 0 {
 		d.Progress.Prices = prices
 	}
+}
+
+// lacksExtreme reports whether some prices lack a type that bounds the request's cost, and whose price it has.
+func lacksExtreme(d *record.Draft, prices []*statepb.PoolPrice) bool {
+	return slices.ContainsFunc(d.InForce().PriceBasis.GetExtremes(), func(pool *statepb.Pool) bool {
+		ofType := func(p *statepb.PoolPrice) bool { return p.InstanceType == pool.InstanceType }
+		return !slices.ContainsFunc(prices, ofType) && slices.ContainsFunc(d.Progress.Prices, ofType)
+	})
 }
 
 // PriceList puts prices in order of pool.

@@ -51,7 +51,8 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 			q.TemplateVersions = q.TemplateVersions || record.IsRefusal(g.Trouble)
 		}
 	}
-	q.TargetGroups, q.Prices = lists.Distinct(q.TargetGroups), typesToPrice(r)
+	q.TargetGroups = lists.Distinct(q.TargetGroups)
+	q.Prices, q.Platforms = typesToPrice(r), platformsOf(r)
 	for _, m := range present {
 		if unlisted[m.Instance.Group] {
 			q.Instances = append(q.Instances, cloud.InstanceRef{ID: m.Instance.Id, Group: m.Instance.Group})

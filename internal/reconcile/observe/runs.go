@@ -79,11 +79,10 @@ type gap struct {
 
 // gapBefore returns nil if the last read was recent. It comes before the present one is applied.
 func gapBefore(d *record.Draft, lastRead time.Time) *gap {
-	last := record.LastOf(timestamppb.New(lastRead), d.Request.CreateTime) // after a restart, the gap may be of any length
-	if !d.Passed(last, record.MaxStaleness) {
+	if !d.Passed(timestamppb.New(lastRead), record.MaxStaleness) { // it is zero after a restart
 		return nil
 	}
-	if !d.Passed(last, purgeDelay-record.MaxStaleness) {
+	if !d.Passed(record.LastOf(timestamppb.New(lastRead), d.Request.CreateTime), purgeDelay-record.MaxStaleness) {
 		return &gap{}
 	}
 	held := map[*record.Group]float64{}
@@ -139,10 +138,23 @@ func guessEnds(d *record.Draft, members []*record.Member, seen *cloud.Group) (gu
 			}
 			endMissingRun(m, by)
 		}
-		guessed = guessed || m.RunEndGuessed && m.RunEnd >= d.ReadAt.Unix() // this read found it ended, and EC2 gave no time
+		if m.RunEndGuessed && m.RunEnd >= d.ReadAt.Unix() { // this read found it ended, and EC2 gave no time
+			guessed = true
+			if left := leftRequestAt(m, seen); left > m.RunStart {
+				m.Edit().RunEnd = min(m.RunEnd, left)
+			}
+		}
 	}
 	endAtSuccessors(lost, startsOfNewcomers(members, d.Stamp()))
 	return guessed || len(lost) > 0
+}
+
+// leftRequestAt returns when a Spot Instance request noticed that its instance no longer ran, or else 0.
+func leftRequestAt(m *record.Member, request *cloud.Group) int64 {
+	if request == nil || request.StatusTime.IsZero() || request.InstanceID == m.ID() && !request.InstanceDown {
+		return 0
+	}
+	return request.StatusTime.Unix()
 }
 
 func startsOfNewcomers(members []*record.Member, since *timestamppb.Timestamp) (starts []int64) {

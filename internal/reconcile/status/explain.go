@@ -49,6 +49,8 @@ func adviseOnShortage(v View, c *spotdv1.Condition) {
 		if c.Reason == spotdv1.Reason_REASON_QUOTA && v.Goal.Surge > 0 && d.InRollout() {
 			c.Fix += ", or set rollout.surge to 0, which ends each instance before it replaces it"
 		}
+	case d.Progress.Fallback.GetWithheld() > 0 || d.Progress.Placement.GetWithheldOnDemand() > 0:
+		c.Fix += ", or raise max_hourly_cost, which withholds on-demand cover"
 	case v.Goal.Placement != nil && policy.GetMaxCapacity() == 0 && spec.MayFallBack(d.Active.Spec) && !coverFails:
 		c.WaitingHelps, c.Fix = true, "none needed: availability covers it with other pools or on-demand capacity"
 	case policy == nil && !d.Active.KeepsDisks() && v.Goal.Placement == nil:

@@ -1,0 +1,45 @@
+package cost
+
+import (
+	"cmp"
+	"slices"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/lists"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// Extremes returns the few pools that bound the cost of all that match some requirements, which may be hundreds.
+// It leaves out those that EC2's price protection keeps a fleet from. By default, that is
+// any whose Spot price is above the cheapest on-demand price.
+func Extremes(matching []*statepb.Pool, requirements *spotdv1.InstanceRequirements, prices []*statepb.PoolPrice) []*statepb.Pool {
+	type priced struct {
+		pool           *statepb.Pool
+		spot, onDemand Rate // in its cheapest zone
+	}
+	var all []priced
+	byType := pricesByType(prices)
+	for _, pool := range matching {
+		if q := QuoteOf([]*statepb.Pool{pool}, byType[pool.InstanceType]); len(q.Spot) > 0 {
+			all = append(all, priced{pool, q.Spot.Cheapest()[0], q.OnDemand.Cheapest()[0]})
+		}
+	}
+	if len(all) == 0 {
+		return nil
+	}
+	bySpot := func(a, b priced) int { return cmp.Compare(a.spot.perUnit(), b.spot.perUnit()) }
+	cheapest := slices.MinFunc(all, bySpot)
+	cheapestOnDemand := slices.MinFunc(all, func(a, b priced) int { return cmp.Compare(a.onDemand.perUnit(), b.onDemand.perUnit()) })
+
+	ceiling := max(cheapestOnDemand.onDemand.perUnit(), cheapest.spot.perUnit())
+	if percent := requirements.SpotMaxPercentOverLowest; percent != nil {
+		ceiling = cheapest.spot.perUnit() * (1 + float64(*percent)/100)
+	}
+	allowed := lists.Filter(all, func(p priced) bool { return !Exceeds(p.spot.perUnit(), ceiling) })
+	dearest := slices.MaxFunc(allowed, bySpot)
+	// With weights, the last instance can overshoot the target by almost all of its own.
+	dearestInstance := slices.MaxFunc(allowed, func(a, b priced) int { return cmp.Compare(a.spot.Hourly, b.spot.Hourly) })
+
+	extremes := []*statepb.Pool{cheapest.pool, cheapestOnDemand.pool, dearest.pool, dearestInstance.pool}
+	return lists.Filter(matching, func(pool *statepb.Pool) bool { return slices.Contains(extremes, pool) })
+}
