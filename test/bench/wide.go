@@ -105,9 +105,8 @@ func machines(t *tour, capacity int) {
 	t.end()
 }
 
-// hooks has instances wait for a signal, and then has a revision fail.
+// hooks has instances wait for a signal, and then has a revision fail for lack of one.
 func hooks(t *tour, capacity int) {
-	const brokenImage = "ami-0000000000000d1ed"
 	file := specOf(0, "ec2-fleet", capacity) + "  rollout: {ready: signal}\n"
 	t.daemon.Apply(file)
 	var instances []*spotdv1.Instance
@@ -119,7 +118,7 @@ func hooks(t *tour, capacity int) {
 	})
 	t.as("confirm", "confirm r0000 --on ready "+instances[0].Id)
 	t.record("hook, until all are ready", t.measure(t.command("hook r0000 --on ready -- true"), t.awaitReady))
-	t.daemon.Apply(strings.ReplaceAll(file, image, brokenImage))
+	t.daemon.Apply(strings.NewReplacer(image, otherImage, "signal", "signal, deadline: 1s").Replace(file))
 	t.until("a rollback", 10*time.Millisecond, func() bool { return t.get(nameOf(0)).Status.Phase == spotdv1.Status_RolledBack })
 	t.once("rollout retry r0000")
 }
