@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/spotd-project/spotd/internal/daemon/config"
+	"github.com/spotd-project/spotd/internal/ec2sim"
 )
 
 // backup times a backup at rest, and then while a rollout of every request keeps the daemon's cores busy.
 func backup(b *bench) {
 	const saved, leastSize = "backup.db", 52
 	file := specs("ec2-fleet", regionalFleets, 10)
-	s := startBusySite(b, file)
+	s := startSite(b, ec2sim.Instant).withWriters(file)
 	for b.sizeOf(config.StateFile(s.daemon.StateDir)) < leastSize {
 		share(1000, func(writer, _ int) { s.relabel(writer) })
 	}

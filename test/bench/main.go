@@ -38,7 +38,7 @@ var targets = []row{
 	{"rest", "1,000 fleets and 10,000 instances at rest", rest, false},
 	{"cost", "a year of costs of 1,000 requests", costReports, false},
 	{"quota", "1,000 fleets and 100,000 instances, beside a tenth of that", quota, false},
-	{"updates", "durable updates from 64 clients", updates, false},
+	{"updates", "durable updates from 64 clients, beside the last release", updates, false},
 	{"watch", "events to many watchers, beside etcd", watch, true},
 	{"backup", "a backup of 1,000 fleets and their events", backup, false},
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,6 +46,17 @@ func newSite(b *bench, profile ec2sim.Profile) *site {
 
 func startSite(b *bench, profile ec2sim.Profile) *site {
 	s := newSite(b, profile)
+	s.daemon.Start()
+	return s
+}
+
+// startReleaseSite runs the last release on the instant profile.
+func startReleaseSite(b *bench) *site {
+	s := newSite(b, ec2sim.Instant)
+	s.daemon.BinDir = harness.ReleaseBinDir(b)
+	// It has no such flag, and raises its rate by itself until it is throttled.
+	flag := slices.Index(s.daemon.Flags, "--api-rate-factor")
+	s.daemon.Flags = slices.Delete(s.daemon.Flags, flag, flag+2)
 	s.daemon.Start()
 	return s
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/test/internal/harness"
 )
 
 const writers = 64
@@ -19,8 +20,7 @@ type busySite struct {
 	clients []*client.Client
 }
 
-func startBusySite(b *bench, file string) *busySite {
-	s := startSite(b, ec2sim.Instant)
+func (s *site) withWriters(file string) *busySite {
 	s.apply(file)
 	return &busySite{s, repeat(writers, func() *client.Client { return s.daemon.Client() })}
 }
@@ -40,14 +40,18 @@ func share(n int, write func(writer, i int)) {
 	})
 }
 
+// updates has the two builds take turns, since the rate alone says more of the machine than of spotd.
 func updates(b *bench) {
 	const writes = 10_000
-	s := startBusySite(b, specs("ec2-fleet", writers, 1))
-	s.relabel(0)
-	size := proto.Size(s.get(nameOf(0)))
-	rates := repeat(b.runs, func() perSecond {
-		s.awaitReady()
+	file := specs("ec2-fleet", writers, 1)
+	current, released := startSite(b, ec2sim.Instant).withWriters(file), startReleaseSite(b).withWriters(file)
+	rate := func(s *busySite) perSecond {
+		defer s.awaitReady()
 		return rateOf(writes, timed(func() { share(writes, func(writer, _ int) { s.relabel(writer) }) }))
-	})
-	note(fmt.Sprintf("updates of a %d-byte request", size), median(rates))
+	}
+	var ours, theirs []perSecond
+	for range b.runs {
+		ours, theirs = append(ours, rate(current)), append(theirs, rate(released))
+	}
+	wantMore(fmt.Sprintf("updates of a %d-byte request", proto.Size(current.get(nameOf(0)))), median(ours), harness.ReleaseCommit, median(theirs), 1)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/state/etcdtest"
 )
 
@@ -52,7 +53,7 @@ type duel struct {
 }
 
 func startDuel(b *bench) *duel {
-	d := &duel{busySite: startBusySite(b, specs("ec2-fleet", writers, 1)), etcd: etcdtest.Start(b, 1).Endpoints()[0]}
+	d := &duel{busySite: startSite(b, ec2sim.Instant).withWriters(specs("ec2-fleet", writers, 1)), etcd: etcdtest.Start(b, 1).Endpoints()[0]}
 	d.peers = repeat(writers, func() etcdserverpb.KVClient { return etcdserverpb.NewKVClient(b.dial(d.etcd)) })
 	return d
 }
