@@ -61,8 +61,9 @@ func (b *batch) readPrices(ctx context.Context, wanted func(*edit) bool) {
 func needsOnDemandPrices(e *edit) bool {
 	s := e.request.Spec
 	buys := s.GetOnDemandCapacity() > 0 || s.GetOnDemandPercent() > 0 || s.GetFallback() != nil || s.GetAvailability() != ""
-	hasPriceProtection := slices.ContainsFunc(e.resolved.Blueprints, func(b *statepb.Blueprint) bool { return b.Requirements != nil })
-	return buys || e.hasCostCap() && hasPriceProtection
+	// EC2 limits the Spot price of the types that it chooses by their on-demand prices.
+	usesRequirements := slices.ContainsFunc(e.resolved.Blueprints, func(b *statepb.Blueprint) bool { return b.Requirements != nil })
+	return buys || e.hasCostCap() && usesRequirements
 }
 
 // pricingNeeds asks for the platforms of some edits' images, and for the types that match their requirements.
@@ -85,8 +86,8 @@ func pricingNeeds(edits []*edit) (needs spec.Needs) {
 // hasCostCap reports whether an edit has to be priced before it can be made.
 func (e *edit) hasCostCap() bool { return e.request.Spec.GetMaxHourlyCost() != "" }
 
-// needsPrices reports whether an edit is priced even by a call that is no plan.
-// Without that, the reply would price new instances like the old ones.
+// needsPrices reports whether a write reads prices for an edit: to check its cap, or because
+// the plan in Apply's reply would otherwise price the new instances like the old ones.
 func (b *batch) needsPrices(e *edit) bool {
 	return e.hasCostCap() || b.wantsPlans && e.stored != nil && !spec.LaunchAlike(e.stored.Latest().Resolved, e.resolved)
 }
@@ -150,12 +151,14 @@ func productsOf(offers []offer) (products []cloud.Product) {
 	return products
 }
 
-// basisOf returns nil if nothing is known.
+// basisOf returns nil unless it can be worked out whole.
 func basisOf(offers []offer, prices []*statepb.PoolPrice) *statepb.PriceBasis {
 	basis := &statepb.PriceBasis{Platforms: map[string]spotdv1.Platform{}}
 	for _, o := range offers {
 		if o.requirements != nil {
-			o.pools = cost.Extremes(o.pools, o.requirements, prices)
+			if o.pools = cost.Extremes(o.pools, o.requirements, prices); len(prices) == 0 {
+				return nil
+			}
 			basis.Extremes = append(basis.Extremes, o.pools...)
 		}
 		for _, pool := range o.pools {

@@ -124,7 +124,8 @@ func withoutSpacing(data []byte) []byte {
 		if c == '"' && !escaped {
 			quoted = !quoted
 		}
-		if escaped = c == '\\' && !escaped; c != ' ' || quoted {
+		escaped = c == '\\' && !escaped
+		if c != ' ' || quoted {
 			kept = append(kept, c)
 		}
 	}

@@ -58,7 +58,7 @@ func (p *pruning) begin(ctx context.Context, c *client.Client, files *specFiles,
 		return nil
 	}
 	if files.StdinIsEmpty() {
-		return errors.New("standard input has no requests, so --prune would delete all that it was meant to have; check the command that writes it")
+		return errors.New("standard input has no requests, so --prune would delete the ones that it should have listed; check the command that writes it")
 	}
 	if prunes, err := daemonPrunes(ctx, c, p.selector()); !prunes {
 		return cmp.Or(err, errors.New("this spotd is too old for --prune, and would ignore it; upgrade spotd, or leave the flag out"))

@@ -192,7 +192,7 @@ func (a ModifyVolume) Key() Key     { return Key{OpModifyVolume, a.Volume} }
 func (a DeleteVolume) Key() Key     { return Key{OpDeleteVolume, a.Volume} }
 func (a MoveAddress) Key() Key      { return Key{OpMoveAddress, a.Address} }
 
-// soleOf is empty for several ids, since the failure of their call may be that of any one.
+// soleOf is the subject of a stop or a start. It is empty for a call that instances share, since the failure of their call may be that of any one.
 func soleOf(ids []string) string {
 	if len(ids) != 1 {
 		return ""

@@ -96,7 +96,7 @@ type Writer interface {
 	// DeleteTemplateVersions deletes those of the versions that exist.
 	DeleteTemplateVersions(ctx context.Context, id string, versions []int64) error
 
-	// Stop stops up to MaxSwitches instances, without force and without hibernating them.
+	// Stop stops up to MaxStopsOrStarts instances, without force and without hibernating them.
 	// One that is unknown or cannot be stopped fails the call for all.
 	Stop(ctx context.Context, ids []string, permit Permit) error
 	// Start is the same for starting instances that a user has stopped.

@@ -37,8 +37,8 @@ const (
 	MaxCancellations = 100 // of one kind of group
 )
 
-// MaxSwitches is the most instances that one call stops or starts.
-const MaxSwitches = 100
+// MaxStopsOrStarts is the most instances that one call stops or starts.
+const MaxStopsOrStarts = 100
 
 // A Permit authorises calls that can end instances. It is consulted for every
 // attempt, and one that it does not allow is not sent and fails as Withheld. The

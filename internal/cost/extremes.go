@@ -16,19 +16,20 @@ func Extremes(matching []*statepb.Pool, requirements *spotdv1.InstanceRequiremen
 	type priced struct {
 		pool           *statepb.Pool
 		spot, onDemand Rate // in its cheapest zone
+		peak           Rate // Spot, in its dearest zone
 	}
+	byHourly := func(a, b Rate) int { return cmp.Compare(a.Hourly, b.Hourly) }
 	var all []priced
 	byType := pricesByType(prices)
 	for _, pool := range matching {
 		if q := QuoteOf([]*statepb.Pool{pool}, byType[pool.InstanceType]); len(q.Spot) > 0 {
-			all = append(all, priced{pool, q.Spot.Cheapest()[0], q.OnDemand.Cheapest()[0]})
+			all = append(all, priced{pool, q.Spot.Cheapest()[0], q.OnDemand.Cheapest()[0], slices.MaxFunc(q.Spot, byHourly)})
 		}
 	}
 	if len(all) == 0 {
 		return nil
 	}
-	bySpot := func(a, b priced) int { return cmp.Compare(a.spot.perUnit(), b.spot.perUnit()) }
-	cheapest := slices.MinFunc(all, bySpot)
+	cheapest := slices.MinFunc(all, func(a, b priced) int { return cmp.Compare(a.spot.perUnit(), b.spot.perUnit()) })
 	cheapestOnDemand := slices.MinFunc(all, func(a, b priced) int { return cmp.Compare(a.onDemand.perUnit(), b.onDemand.perUnit()) })
 
 	ceiling := max(cheapestOnDemand.onDemand.perUnit(), cheapest.spot.perUnit())
@@ -36,9 +37,9 @@ func Extremes(matching []*statepb.Pool, requirements *spotdv1.InstanceRequiremen
 		ceiling = cheapest.spot.perUnit() * (1 + float64(*percent)/100)
 	}
 	allowed := lists.Filter(all, func(p priced) bool { return !Exceeds(p.spot.perUnit(), ceiling) })
-	dearest := slices.MaxFunc(allowed, bySpot)
+	dearest := slices.MaxFunc(allowed, func(a, b priced) int { return cmp.Compare(a.peak.perUnit(), b.peak.perUnit()) })
 	// With weights, the last instance can overshoot the target by almost all of its own.
-	dearestInstance := slices.MaxFunc(allowed, func(a, b priced) int { return cmp.Compare(a.spot.Hourly, b.spot.Hourly) })
+	dearestInstance := slices.MaxFunc(allowed, func(a, b priced) int { return byHourly(a.peak, b.peak) })
 
 	extremes := []*statepb.Pool{cheapest.pool, cheapestOnDemand.pool, dearest.pool, dearestInstance.pool}
 	return lists.Filter(matching, func(pool *statepb.Pool) bool { return slices.Contains(extremes, pool) })

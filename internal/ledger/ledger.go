@@ -30,7 +30,7 @@ const (
 	bookingInterval = 24 * time.Hour
 	manyPostings    = 5000
 
-	// A booking makes an unknown price final. So it waits for patience first, and asks AWS again at each retryInterval.
+	// A booking makes an unknown price final. So it is put off for up to a week, while AWS is asked again each hour.
 	patience      = 7 * bookingInterval
 	retryInterval = time.Hour
 	// It waits no longer once EC2 is about to forget the Spot prices, or the postings take much memory.
@@ -93,6 +93,10 @@ func (k *keeper) book(ctx context.Context) error {
 	if lacking != noLack && now.Sub(k.since) < patience && now.Sub(open.since) < longestWait && len(snapshot.Postings) < mostPostings {
 		return nil
 	}
+	if lacking != noLack {
+		k.Log.Warn("the cost ledger stores some hours without a price", "lacking", lacking)
+	}
+	k.lacking = noLack // the next lack gets a week of its own
 	sheets, err := open.addTo(snapshot.Sheets)
 	if err != nil {
 		return err

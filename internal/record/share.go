@@ -23,15 +23,16 @@ func Share(m, stored *statepb.Member) {
 	shareText(&i.Image, other.Image)
 	shareMessage(&i.LaunchTime, other.LaunchTime)
 	shareMessage(&m.JoinTime, stored.JoinTime)
-	shareMessage(&m.StartTime, m.JoinTime)
 	shareMessage(&m.ReadyTime, stored.ReadyTime)
 	shareMessage(&m.Tagging, stored.Tagging)
+	// These mostly repeat other fields of the same member.
+	shareMessage(&m.StartTime, m.JoinTime)
 	shareMessage(&m.VolumeTagging, m.Tagging)
 }
 
 func shareText(field *string, other string) {
 	if *field == other {
-		*field = other
+		*field = other // the same text, but now also the same bytes in memory
 	}
 }
 

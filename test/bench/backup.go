@@ -13,7 +13,10 @@ import (
 
 // backup times a backup at rest, and then while a rollout of every request keeps the daemon's cores busy.
 func backup(b *bench) {
-	const saved, leastSize = "backup.db", 52
+	const (
+		saved               = "backup.db"
+		leastSize mebibytes = 52
+	)
 	file := specs("ec2-fleet", regionalFleets, 10)
 	s := startSite(b, ec2sim.Instant).withWriters(file)
 	for b.sizeOf(config.StateFile(s.daemon.StateDir)) < leastSize {
@@ -29,6 +32,7 @@ func backup(b *bench) {
 		file = strings.NewReplacer(image, otherImage, otherImage, image).Replace(file)
 		s.daemon.WriteFile(specFile, file)
 		s.cli("apply", "-f", specFile)
+		defer s.awaitReady()
 		return backUp()
 	})))
 }

@@ -19,15 +19,7 @@ func release(b *bench) {
 	const times = 3
 	var ours, theirs routine
 	b.within(func(b *bench) { ours = startSite(b, ec2sim.Instant).routine() })
-	b.within(func(b *bench) {
-		s := newSite(b, ec2sim.Instant)
-		s.daemon.BinDir = harness.ReleaseBinDir(b)
-		// It has no such flag, and raises its rate by itself until it is throttled.
-		flag := slices.Index(s.daemon.Flags, "--api-rate-factor")
-		s.daemon.Flags = slices.Delete(s.daemon.Flags, flag, flag+2)
-		s.daemon.Start()
-		theirs = s.routine()
-	})
+	b.within(func(b *bench) { theirs = startReleaseSite(b).routine() })
 	wantLess("CPU for a sweep at rest", ours.sweep, harness.ReleaseCommit, theirs.sweep, times)
 	wantLess("plan, no change", ours.plan, harness.ReleaseCommit, theirs.plan, times)
 	wantLess("apply --wait, a new image", ours.rollout, harness.ReleaseCommit, theirs.rollout, times)

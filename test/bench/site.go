@@ -53,8 +53,7 @@ func startSite(b *bench, profile ec2sim.Profile) *site {
 // startReleaseSite runs the last release on the instant profile.
 func startReleaseSite(b *bench) *site {
 	s := newSite(b, ec2sim.Instant)
-	s.daemon.BinDir = harness.ReleaseBinDir(b)
-	// It has no such flag, and raises its rate by itself until it is throttled.
+	s.daemon.BinDir = harness.UnlimitedReleaseBinDir(b)
 	flag := slices.Index(s.daemon.Flags, "--api-rate-factor")
 	s.daemon.Flags = slices.Delete(s.daemon.Flags, flag, flag+2)
 	s.daemon.Start()

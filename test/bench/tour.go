@@ -36,24 +36,24 @@ type step struct {
 // A route is the steps of a tour, on inputs of a size.
 type route func(t *tour, size int)
 
-// daemonMemory names the last step of every tour, which takes no time.
-const daemonMemory = "the daemon"
+// daemonStep names the last step of every tour, which takes no time.
+const daemonStep = "the daemon"
 
-func (r route) take(b *bench, size int) iter.Seq[step] {
+func (r route) steps(b *bench, size int) iter.Seq[step] {
 	return func(yield func(step) bool) {
 		t := &tour{site: startSite(b, ec2sim.Instant), yield: yield}
 		t.leastMemory = t.measure(t.command("watch --timeout 100ms"), nil).memory
 		r(t, size)
 		t.stopDaemon()
-		yield(step{what: daemonMemory, memory: t.daemonMemory})
+		yield(step{what: daemonStep, memory: t.daemonMemory})
 	}
 }
 
 // alone makes a row that reports each step.
 func (r route) alone(size int) func(*bench) {
 	return func(b *bench) {
-		for s := range r.take(b, size) {
-			if s.what == daemonMemory {
+		for s := range r.steps(b, size) {
+			if s.what == daemonStep {
 				note("memory of "+s.what, s.memory)
 			} else {
 				note(s.what, s.took)
@@ -68,12 +68,12 @@ func (r route) alone(size int) func(*bench) {
 func (r route) besideATenth(size int) func(*bench) {
 	const peer, times = "a tenth", 12
 	return func(b *bench) {
-		next, stop := iter.Pull(r.take(b, size/10))
+		next, stop := iter.Pull(r.steps(b, size/10))
 		defer stop()
 		var commands [][2]step
-		for whole := range r.take(b, size) {
+		for whole := range r.steps(b, size) {
 			tenth, _ := next()
-			if whole.what == daemonMemory {
+			if whole.what == daemonStep {
 				wantWithin("memory of "+whole.what, whole.memory, peer, tenth.memory, times)
 				continue
 			}
@@ -146,18 +146,18 @@ func (t *tour) record(what string, runs ...step) {
 	t.yield(step{what, medianOf(runs, func(s step) time.Duration { return s.took }), medianOf(runs, func(s step) mebibytes { return s.memory })})
 }
 
-// as times spotcli under a name, for arguments that are long or say too little.
-func (t *tour) as(what, args string) { t.record(what, t.measure(t.command(args), nil)) }
+// timeAs times spotcli under a name, for arguments that are long or say too little.
+func (t *tour) timeAs(what, args string) { t.record(what, t.measure(t.command(args), nil)) }
 
-// once times spotcli with each of some lines of arguments.
-func (t *tour) once(lines ...string) {
+// timeOnce times spotcli with each of some lines of arguments.
+func (t *tour) timeOnce(lines ...string) {
 	for _, args := range lines {
-		t.as(args, args)
+		t.timeAs(args, args)
 	}
 }
 
-// often is once for commands that can be repeated.
-func (t *tour) often(lines ...string) {
+// timeRepeated is timeOnce for commands that can be repeated.
+func (t *tour) timeRepeated(lines ...string) {
 	for _, args := range lines {
 		t.record(args, repeat(t.runs, func() step { return t.measure(t.command(args), nil) })...)
 	}

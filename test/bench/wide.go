@@ -17,19 +17,19 @@ import (
 	"github.com/spotd-project/spotd/internal/state"
 )
 
-// This file has the routes of the wide rows. Between them they run every command of spotcli, and so call every RPC.
+// This file has the routes of the wide rows. Between them they run every command of spotcli that does any work, and so call every RPC.
 
 // create times a file's requests until they are ready.
 func (t *tour) create(file string) {
 	t.daemon.WriteFile(specFile, file)
-	t.often("validate -f "+specFile, "doctor -f "+specFile)
-	t.as("plan, all new", "plan -f "+specFile)
-	t.as("apply --wait, all new", "apply --wait -f "+specFile)
+	t.timeRepeated("validate -f "+specFile, "doctor -f "+specFile)
+	t.timeAs("plan, all new", "plan -f "+specFile)
+	t.timeAs("apply --wait, all new", "apply --wait -f "+specFile)
 }
 
 // look times what changes nothing. The log and lists are timed through gRPC too, which shows what spotcli adds.
 func (t *tour) look() {
-	t.often("version", "plan -f "+specFile, "apply -f "+specFile, "get", "get -o yaml", "get -o json", "get r0000", "describe r0000", "why r0000", "wait r0000",
+	t.timeRepeated("version", "plan -f "+specFile, "apply -f "+specFile, "get", "get -o yaml", "get -o json", "get r0000", "describe r0000", "why r0000", "wait r0000",
 		"instances", "instances -o json", "instances --all", "instances r0000",
 		"events", "events -o json", "events r0000", "events --tail 20", "events -l team=none --tail 20", "rollout status r0000", "rollout history r0000",
 		"cost --since 366d", "cost --since 366d --by day -o csv", "prices m5.large", "strays", "doctor", "backup backup.db")
@@ -63,25 +63,25 @@ func (t *tour) someInstances() string {
 // change times a rollout of all of a file's requests, and then changes to the first.
 func (t *tour) change(file string) {
 	t.daemon.WriteFile(specFile, strings.ReplaceAll(file, image, otherImage))
-	t.as("plan, a new image", "plan -f "+specFile)
-	t.as("apply --wait, a new image", "apply --wait -f "+specFile)
-	t.once("pause --all", "resume --all")
+	t.timeAs("plan, a new image", "plan -f "+specFile)
+	t.timeAs("apply --wait, a new image", "apply --wait -f "+specFile)
+	t.timeOnce("pause --all", "resume --all")
 	t.awaitReady()
 	some, capacity := t.someInstances(), t.get(nameOf(0)).Spec.GetCapacity()
-	t.as("protect, a tenth of r0000", "protect r0000 --for 1h "+some)
-	t.as("unprotect them", "unprotect r0000 "+some)
-	t.as("retire --wait them", "retire r0000 --wait "+some)
-	t.as("scale --wait, one more", fmt.Sprint("scale r0000 --wait ", capacity+1))
-	t.as("scale --for 1h --wait, one more", fmt.Sprint("scale r0000 --for 1h --wait ", capacity+2))
-	t.once("rollout undo r0000")
+	t.timeAs("protect, a tenth of r0000", "protect r0000 --for 1h "+some)
+	t.timeAs("unprotect them", "unprotect r0000 "+some)
+	t.timeAs("retire --wait them", "retire r0000 --wait "+some)
+	t.timeAs("scale --wait, one more", fmt.Sprint("scale r0000 --wait ", capacity+1))
+	t.timeAs("scale --for 1h --wait, one more", fmt.Sprint("scale r0000 --for 1h --wait ", capacity+2))
+	t.timeOnce("rollout undo r0000")
 }
 
 // end times the end of the first request, and of any others by a prune.
 func (t *tour) end() {
-	t.once("delete r0000 --yes --wait --discard-disks")
+	t.timeOnce("delete r0000 --yes --wait --discard-disks")
 	t.daemon.WriteFile(specFile, specOf(0, "ec2-fleet", 0))
-	t.as("plan --prune", "plan --prune -l !kept -f "+specFile)
-	t.as("apply --prune --wait", "apply --prune -l !kept --yes --wait -f "+specFile)
+	t.timeAs("plan --prune", "plan --prune -l !kept -f "+specFile)
+	t.timeAs("apply --prune --wait", "apply --prune -l !kept --yes --wait -f "+specFile)
 }
 
 func (t *tour) live(file string) {
@@ -97,11 +97,11 @@ func oneFleet(t *tour, capacity int) { t.live(specs("ec2-fleet", 1, capacity)) }
 func machines(t *tour, capacity int) {
 	t.create(specOf(0, "spot-instance", capacity) + "  interruption_behavior: stop\n")
 	t.look()
-	t.once("stop r0000 --wait", "start r0000 --wait")
+	t.timeOnce("stop r0000 --wait", "start r0000 --wait")
 	instances, err := client.Collect(t.api.Instances(t.Context(), nameOf(0)))
 	t.must(err)
-	t.once("release r0000 --wait")
-	t.as("adopt --wait", "adopt --name r0000 --wait "+strings.Join(each(instances, (*spotdv1.Instance).GetId), " "))
+	t.timeOnce("release r0000 --wait")
+	t.timeAs("adopt --wait", "adopt --name r0000 --wait "+strings.Join(each(instances, (*spotdv1.Instance).GetId), " "))
 	t.end()
 }
 
@@ -116,11 +116,11 @@ func hooks(t *tour, capacity int) {
 		t.must(err)
 		return len(instances) == capacity
 	})
-	t.as("confirm", "confirm r0000 --on ready "+instances[0].Id)
+	t.timeAs("confirm", "confirm r0000 --on ready "+instances[0].Id)
 	t.record("hook, until all are ready", t.measure(t.command("hook r0000 --on ready -- true"), t.awaitReady))
 	t.daemon.Apply(strings.NewReplacer(image, otherImage, "signal", "signal, deadline: 1s").Replace(file))
 	t.until("a rollback", 10*time.Millisecond, func() bool { return t.get(nameOf(0)).Status.Phase == spotdv1.Status_RolledBack })
-	t.once("rollout retry r0000")
+	t.timeOnce("rollout retry r0000")
 }
 
 func manyPools(t *tour, pools int) {
@@ -209,5 +209,5 @@ func importState(t *tour, fleets int) {
 	}{4, resources})
 	t.must(err)
 	t.daemon.WriteFile("state.json", string(file))
-	t.once("import terraform state.json --out specs", "apply -f specs --wait")
+	t.timeOnce("import terraform state.json --out specs", "apply -f specs --wait")
 }

@@ -124,10 +124,12 @@ func TestManyBoxesShareTheirStopsAndStarts(t *testing.T) {
 		setState(s, stopped)
 		s.AwaitPhase(spotdv1.Status_Stopped)
 		s.Pass(10 * time.Minute)
+		const outage = 12
+		s.Sim.AddFault(ec2sim.Fault{Action: "StartInstances", Code: "Unavailable", Count: outage})
 		setState(s, running)
 		s.AwaitPhase(spotdv1.Status_Ready)
 		expect.Equal(t, "stops", len(s.Calls("StopInstances")), 2)
-		expect.Equal(t, "starts", len(s.Calls("StartInstances")), 2)
+		expect.Equal(t, "starts", len(s.Calls("StartInstances")), outage+2)
 		expect.Equal(t, "launches", len(s.Launched()), 150)
 	})
 }

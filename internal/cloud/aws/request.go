@@ -23,8 +23,9 @@ var (
 	}
 	// threatCodes are all that say that EC2 has taken an instance, or was about to.
 	threatCodes = append([]string{"instance-terminated-by-price"}, warningCodes...)
+	// downCode matches the status of a request whose instance has stopped or ended.
+	downCode = regexp.MustCompile(`^(spot-)?instance-(terminated|stopped|hibernated)-`)
 	// reclaimedCode matches the status of a request whose instance EC2 has taken.
-	downCode      = regexp.MustCompile(`^(spot-)?instance-(terminated|stopped|hibernated)-`)
 	reclaimedCode = regexp.MustCompile(`^instance-(terminated|stopped|hibernated)-(no-capacity|by-price|capacity-oversubscribed|by-experiment)$`)
 	// normalCodes are the status codes of requests that are not in trouble.
 	normalCodes = anyOf("^$", "^pending-(evaluation|fulfillment)$", "^fulfilled$", "^marked-for-", "-by-(user|service|experiment|schedule)$", "^not-scheduled-yet$", "^schedule-expired$", "canceled")

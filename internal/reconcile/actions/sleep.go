@@ -7,6 +7,7 @@ import (
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/reconcile/capacity"
 	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/statepb"
 )
 
 // stopAndStart stops the instances that sleep, and starts those that have woken. Either call can be repeated without harm.
@@ -24,30 +25,32 @@ func stopAndStart(s Step, q *queue) {
 			toStart = append(toStart, m)
 		}
 	}
-	for _, m := range switchAll(q, toStop, func(ids ...string) cloud.Action { return cloud.Stop{Instances: ids} }) {
+	for _, m := range queueShared(q, toStop, func(ids ...string) cloud.Action { return cloud.Stop{Instances: ids} }) {
 		record.SleeperOf(m).AboutToStop()
 	}
-	switchAll(q, toStart, func(ids ...string) cloud.Action { return cloud.Start{Instances: ids} })
+	queueShared(q, toStart, func(ids ...string) cloud.Action { return cloud.Start{Instances: ids} })
 }
 
-// switchAll stops or starts members, and returns those for which it has queued a call. They share calls, for the sake
-// of EC2's rate limits. One instance can fail such a call for all, so after a failure each gets a call of its own.
-func switchAll(q *queue, members []*record.Member, call func(ids ...string) cloud.Action) (queued []*record.Member) {
-	hasFailed := func(key cloud.Key) bool { return q.d.Retry(key.Operation, key.Subject) != nil }
+// queueShared queues stops or starts, and returns the members that it did so for. They share calls, for the sake
+// of EC2's rate limits. One instance can fail such a call for all, so after that each gets a call of its own.
+func queueShared(q *queue, members []*record.Member, call func(ids ...string) cloud.Action) (queued []*record.Member) {
+	retryOf := func(key cloud.Key) *statepb.Retry { return q.d.Retry(key.Operation, key.Subject) }
+	sharedKey := call().Key()
+	split := retryOf(sharedKey) != nil && mayStemFromOne(retryOf(sharedKey).Failure)
 	var calls [][]*record.Member
 	var sharing []*record.Member
 	for _, m := range members {
-		own := call(m.ID()).Key()
-		q.needed[own] = true
+		ownKey := call(m.ID()).Key()
+		q.needed[ownKey] = true
 		switch {
-		case !q.RecentRead || !m.Listed() || isSwitching(q, m):
-		case hasFailed(own) || hasFailed(cloud.Key{Operation: own.Operation}):
+		case !q.RecentRead || !m.Listed() || isStoppingOrStarting(q, m):
+		case split || retryOf(ownKey) != nil:
 			calls = append(calls, []*record.Member{m})
 		default:
 			sharing = append(sharing, m)
 		}
 	}
-	for _, members := range slices.AppendSeq(calls, slices.Chunk(sharing, cloud.MaxSwitches)) {
+	for _, members := range slices.AppendSeq(calls, slices.Chunk(sharing, cloud.MaxStopsOrStarts)) {
 		if q.try(call(lists.Map(members, (*record.Member).ID)...)) {
 			queued = append(queued, members...)
 		}
@@ -55,7 +58,12 @@ func switchAll(q *queue, members []*record.Member, call func(ids ...string) clou
 	return queued
 }
 
-func isSwitching(q *queue, m *record.Member) bool {
+// mayStemFromOne reports whether a single instance could be the cause of a call's failure.
+func mayStemFromOne(f *statepb.Failure) bool {
+	return f.GetClass() != cloud.Unavailable && f.GetClass() != cloud.Credentials
+}
+
+func isStoppingOrStarting(q *queue, m *record.Member) bool {
 	return record.SleeperOf(m).Switching(record.CallPatience) || m.Instance.State == string(cloud.Stopping) || q.InFlight.Has(m.ID(), cloud.OpStop, cloud.OpStart)
 }
 

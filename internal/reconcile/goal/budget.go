@@ -19,7 +19,7 @@ type Budget struct {
 	Cap                      float64
 	quote                    cost.Quote
 	spot, onDemand, fallback running
-	// outdatedSpot is the Spot capacity that runs beside spot, and is to be replaced in kind.
+	// outdatedSpot is the Spot capacity that a rollout will replace. The field spot leaves it out.
 	outdatedSpot float64
 }
 
@@ -105,6 +105,7 @@ func (b *Budget) allowCover(d *record.Draft, have, wanted int32) int32 {
 	if b == nil {
 		return wanted
 	}
+	// Outdated Spot capacity counts at the price of its replacements, or a rollout would seem to free money for cover.
 	spot := b.spot.costOf(min(b.spot.capacity+b.outdatedSpot, float64(d.Progress.Target.Value.GetSpot())), b.quote.Spot)
 	return largest(min(have, wanted), wanted, func(capacity int32) bool {
 		return b.HasQuote() && !cost.Exceeds(spot+b.fallback.costOf(float64(capacity), b.quote.OnDemand), b.beyondOnDemand(d))

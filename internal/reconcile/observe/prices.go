@@ -45,7 +45,7 @@ func observePrices(d *record.Draft, o *cloud.Observation) {
 func WithPrices(r *record.Record, read map[cloud.PoolKey]cloud.Price) *record.Record {
 	types := typesToPrice(r)
 	prices := lists.Filter(PriceList(read), func(p *statepb.PoolPrice) bool { return slices.Contains(types, p.InstanceType) })
-	if len(prices) == 0 {
+	if len(prices) == 0 || r.InForce() != r.Latest() { // they are those of a revision that was rolled back
 		return r
 	}
 	r = r.WithOwnProgress()

@@ -38,14 +38,27 @@ var buildingRelease sync.Mutex
 // ReleaseBinDir returns a directory with the last release's spotd and spotcli. It builds them from the repository's history, once.
 func ReleaseBinDir(t T) string {
 	t.Helper()
+	return buildRelease(t, "release", "")
+}
+
+// UnlimitedReleaseBinDir is [ReleaseBinDir] with a thousand times the rate limits, for which that release has no flag.
+func UnlimitedReleaseBinDir(t T) string {
+	t.Helper()
+	return buildRelease(t, "unlimited", `s/^func quotaOf(action string) quota {$/& q := documented(action); return quota{1000 * q.burst, 1000 * q.refill} }; func documented(action string) quota {/`)
+}
+
+// buildRelease first runs a sed script on the release's rate limiter.
+func buildRelease(t T, name, edit string) string {
+	t.Helper()
 	buildingRelease.Lock()
 	defer buildingRelease.Unlock()
-	dir := filepath.Join(Root(t), ".tools", "release-"+ReleaseCommit)
+	dir := filepath.Join(Root(t), ".tools", name+"-"+ReleaseCommit)
 	if _, err := os.Stat(dir); err == nil {
 		return dir
 	}
-	const script = `git archive "$1" | tar -x -C "$2" && go -C "$2" build -o "$3.new/" ./cmd/spotd ./cmd/spotcli && mv "$3.new" "$3"`
-	build := exec.Command("sh", "-c", script, "sh", ReleaseCommit, TempDir(t), dir)
+	const script = `git archive "$1" | tar -x -C "$2" && sed -i.orig -e "$4" "$2/internal/cloud/limiter.go" &&
+		go -C "$2" build -o "$3.new/" ./cmd/spotd ./cmd/spotcli && mv "$3.new" "$3"`
+	build := exec.Command("sh", "-c", script, "sh", ReleaseCommit, TempDir(t), dir, edit)
 	build.Dir = Root(t)
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building %s: %v\n%s", ReleaseCommit, err, out)

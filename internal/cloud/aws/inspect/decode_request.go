@@ -82,7 +82,9 @@ func (d *decoder) decodeSpotRequests(ctx context.Context, ids []string) error {
 		if len(paths) > 0 {
 			return cloud.Refusef("%s and %s differ in %s, and one request's may differ only in type, place and price; adopt them apart", other, g.ID, strings.Join(paths, ", "))
 		}
-		d.pools = append(d.pools, request.pool)
+		if !slices.ContainsFunc(d.pools, request.pool.equals) {
+			d.pools = append(d.pools, request.pool)
+		}
 	}
 	if running != nil {
 		d.Spec = running.actual

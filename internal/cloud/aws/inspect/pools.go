@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -21,6 +22,11 @@ type flatPool struct {
 	// settings has the rest: no types, subnets or zones.
 	settings *spotdv1.Pool
 	tags     launchTags
+}
+
+func (p flatPool) equals(other flatPool) bool {
+	return p.instanceType == other.instanceType && p.place == other.place && proto.Equal(p.settings, other.settings) &&
+		maps.Equal(p.tags.instances, other.tags.instances) && maps.Equal(p.tags.volumes, other.tags.volumes)
 }
 
 // mayHold reports whether an instance has the pool's type and place.
