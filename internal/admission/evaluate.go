@@ -56,7 +56,7 @@ func (b *batch) evaluate(e *edit) {
 	e.faults = append(e.faults, spec.CheckUnitSize(e.request.Spec, e.resolved.Pools)...)
 	if e.hasCostCap() {
 		e.overCap = checkCostCap(b.envOf(e), e.stored, e.after, e.prices)
-		e.after = e.prices.StoreIn(e.after)
+		e.after = e.after.WithPricesOf(e.priceBasis)
 	}
 }
 

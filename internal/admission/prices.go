@@ -9,6 +9,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cost"
+	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/spec"
@@ -31,7 +32,7 @@ func (b *batch) readPrices(ctx context.Context, wanted func(*edit) bool) {
 		var all, bought []cloud.Product
 		for _, e := range edits {
 			offers[e] = offersOf(e, catalog)
-			products := productsOf(offers[e])
+			products := lists.Map(listingsOf(offers[e]), func(l cloud.Listing) cloud.Product { return l.Product })
 			if all = append(all, products...); needsOnDemandPrices(e) {
 				bought = append(bought, products...)
 			}
@@ -39,12 +40,7 @@ func (b *batch) readPrices(ctx context.Context, wanted func(*edit) bool) {
 		spot, err := b.Account.Region(region).SpotPrices(ctx, all)
 		onDemand := b.Account.Region(region).OnDemandPrices(ctx, bought)
 		for _, e := range edits {
-			e.prices = &reconcile.Prices{ByPool: map[cloud.PoolKey]cloud.Price{}}
-			for _, product := range productsOf(offers[e]) {
-				for zone, price := range spot[product] {
-					e.prices.ByPool[cloud.PoolKey{Type: product.Type, Zone: zone}] = cloud.Price{Spot: price, OnDemand: onDemand[product]}
-				}
-			}
+			e.prices = &reconcile.Prices{ByPool: cloud.PricesOf(listingsOf(offers[e]), spot, onDemand)}
 			for _, o := range offers[e] {
 				if o.requirements != nil {
 					e.prices.Matching = append(e.prices.Matching, o.pools...)
@@ -142,32 +138,39 @@ func offersOf(e *edit, catalog *spec.Catalog) (offers []offer) {
 	return offers
 }
 
-func productsOf(offers []offer) (products []cloud.Product) {
+func listingsOf(offers []offer) (listings []cloud.Listing) {
+	seen := map[cloud.Listing]bool{}
 	for _, o := range offers {
 		for _, pool := range o.pools {
-			products = append(products, cloud.Product{Type: pool.InstanceType, Platform: o.platform})
+			if l := (cloud.Listing{Product: cloud.Product{Type: pool.InstanceType, Platform: o.platform}, Zone: pool.Zone}); !seen[l] {
+				seen[l], listings = true, append(listings, l)
+			}
 		}
 	}
-	return products
+	return listings
 }
 
-// basisOf returns nil unless it can be worked out whole.
+// basisOf returns nil if it lacks the images, or the prices by which to find the extremes.
 func basisOf(offers []offer, prices []*statepb.PoolPrice) *statepb.PriceBasis {
-	basis := &statepb.PriceBasis{Platforms: map[string]spotdv1.Platform{}}
-	for _, o := range offers {
-		if o.requirements != nil {
-			if o.pools = cost.Extremes(o.pools, o.requirements, prices); len(prices) == 0 {
-				return nil
-			}
-			basis.Extremes = append(basis.Extremes, o.pools...)
+	basis, offers := &statepb.PriceBasis{}, slices.Clone(offers)
+	for i, o := range offers {
+		if o.requirements == nil {
+			continue
 		}
-		for _, pool := range o.pools {
-			basis.Platforms[pool.InstanceType] = o.platform
+		if len(prices) == 0 {
+			return nil
 		}
+		offers[i].pools = cost.Extremes(o.pools, o.requirements, prices)
+		basis.Extremes = append(basis.Extremes, offers[i].pools...)
 	}
-	if len(basis.Platforms) == 0 {
+	types := map[string]bool{}
+	for _, l := range listingsOf(offers) {
+		types[l.Type], basis.Listings = true, append(basis.Listings, &statepb.Listing{InstanceType: l.Type, Zone: l.Zone, Platform: l.Platform})
+	}
+	if len(types) == 0 {
 		return nil
 	}
+	basis.Prices = lists.Filter(prices, func(p *statepb.PoolPrice) bool { return types[p.InstanceType] })
 	return basis
 }
 

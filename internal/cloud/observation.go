@@ -46,8 +46,9 @@ type Query struct {
 	VolumeTags bool
 	// Prices asks what these instance types cost. Only the first read that names a type waits for it, and briefly.
 	Prices []string
-	// Platforms has those of some of the types. The others get that of the request's newest instance, or else Linux.
-	Platforms map[string]spotdv1.Platform
+	// Listings say in which zones and on which platforms some of those types are wanted. The others are
+	// priced in all zones, on the platform of the request's newest instance, or else on Linux.
+	Listings []Listing
 	// Runs asks what the histories of these fleets say of their instances. That costs a call for each, so a read of many covers only some.
 	Runs []string
 	// Volumes asks for these volumes, by id.
@@ -333,6 +334,27 @@ type PoolKey struct {
 type Product struct {
 	Type     string
 	Platform spotdv1.Platform
+}
+
+// A Listing is a product in one zone, or with an empty Zone, in all.
+type Listing struct {
+	Product
+	Zone string
+}
+
+// PricesOf returns the prices of some listings' pools. A pool that is listed on several platforms gets the dearest.
+func PricesOf(listings []Listing, spot map[Product]map[string]float64, onDemand map[Product]float64) (prices map[PoolKey]Price) {
+	for _, l := range listings {
+		for zone, price := range spot[l.Product] {
+			if pool := (PoolKey{l.Type, zone}); (l.Zone == "" || l.Zone == zone) && price > prices[pool].Spot {
+				if prices == nil {
+					prices = map[PoolKey]Price{}
+				}
+				prices[pool] = Price{Spot: price, OnDemand: onDemand[l.Product]}
+			}
+		}
+	}
+	return prices
 }
 
 // Tagged is something in EC2 that carries spotd's tags.

@@ -29,15 +29,15 @@ func Extremes(matching []*statepb.Pool, requirements *spotdv1.InstanceRequiremen
 	if len(all) == 0 {
 		return nil
 	}
-	cheapest := slices.MinFunc(all, func(a, b priced) int { return cmp.Compare(a.spot.perUnit(), b.spot.perUnit()) })
-	cheapestOnDemand := slices.MinFunc(all, func(a, b priced) int { return cmp.Compare(a.onDemand.perUnit(), b.onDemand.perUnit()) })
+	cheapest := slices.MinFunc(all, func(a, b priced) int { return cmp.Compare(a.spot.PerUnit(), b.spot.PerUnit()) })
+	cheapestOnDemand := slices.MinFunc(all, func(a, b priced) int { return cmp.Compare(a.onDemand.PerUnit(), b.onDemand.PerUnit()) })
 
-	ceiling := max(cheapestOnDemand.onDemand.perUnit(), cheapest.spot.perUnit())
+	ceiling := max(cheapestOnDemand.onDemand.PerUnit(), cheapest.spot.PerUnit())
 	if percent := requirements.SpotMaxPercentOverLowest; percent != nil {
-		ceiling = cheapest.spot.perUnit() * (1 + float64(*percent)/100)
+		ceiling = cheapest.spot.PerUnit() * (1 + float64(*percent)/100)
 	}
-	allowed := lists.Filter(all, func(p priced) bool { return !Exceeds(p.spot.perUnit(), ceiling) })
-	dearest := slices.MaxFunc(allowed, func(a, b priced) int { return cmp.Compare(a.peak.perUnit(), b.peak.perUnit()) })
+	allowed := lists.Filter(all, func(p priced) bool { return !Exceeds(p.spot.PerUnit(), ceiling) })
+	dearest := slices.MaxFunc(allowed, func(a, b priced) int { return cmp.Compare(a.peak.PerUnit(), b.peak.PerUnit()) })
 	// With weights, the last instance can overshoot the target by almost all of its own.
 	dearestInstance := slices.MaxFunc(allowed, func(a, b priced) int { return byHourly(a.peak, b.peak) })
 

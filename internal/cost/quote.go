@@ -17,7 +17,8 @@ const tolerance = 1e-9
 // A Rate is what one instance costs an hour in one pool, and the capacity that it provides.
 type Rate struct{ Hourly, Weight float64 }
 
-func (r Rate) perUnit() float64 { return r.Hourly / r.Weight }
+// PerUnit returns the price of one unit of capacity.
+func (r Rate) PerUnit() float64 { return r.Hourly / r.Weight }
 
 // Rates are those of the pools that some capacity may be launched in. Without any, its cost is unknown, and each sum is 0.
 type Rates []Rate
@@ -28,12 +29,12 @@ func (r Rates) Least(capacity float64) float64 {
 		return 0
 	}
 	smallest := slices.Min(lists.Map(r, func(rate Rate) float64 { return rate.Hourly }))
-	return max(smallest, r.launched(capacity)*r.Cheapest()[0].perUnit())
+	return max(smallest, r.launched(capacity)*r.Cheapest()[0].PerUnit())
 }
 
 // Mean returns what a capacity costs an hour if it is spread evenly.
 func (r Rates) Mean(capacity float64) float64 {
-	return max(r.Least(capacity), r.launched(capacity)*lists.Mean(lists.Map(r, Rate.perUnit)))
+	return max(r.Least(capacity), r.launched(capacity)*lists.Mean(lists.Map(r, Rate.PerUnit)))
 }
 
 // launched rounds a capacity up to whole instances, if all have the same weight.
@@ -44,12 +45,26 @@ func (r Rates) launched(capacity float64) float64 {
 	return math.Ceil(capacity/r[0].Weight-tolerance) * r[0].Weight
 }
 
-// Most returns the most that a capacity costs an hour in any one pool, in whole instances.
-func (r Rates) Most(capacity float64) (most float64) {
-	for _, rate := range r {
-		most = max(most, math.Ceil(capacity/rate.Weight-tolerance)*rate.Hourly)
+// Most returns the most that a capacity can cost an hour, in whole instances. With
+// mixed weights, EC2 may come to just short of it and then launch the largest.
+func (r Rates) Most(capacity float64) float64 {
+	if len(r) == 0 || capacity <= tolerance {
+		return 0
 	}
-	return most
+	var step, perUnit, last float64
+	for _, rate := range r {
+		step, perUnit, last = commonDivisor(step, rate.Weight), max(perUnit, rate.PerUnit()), max(last, rate.Hourly)
+	}
+	justShort := (math.Ceil(capacity/step-tolerance) - 1) * step
+	return justShort*perUnit + last
+}
+
+func commonDivisor(a, b float64) float64 {
+	const finest = 1e-6
+	for b > finest {
+		a, b = b, math.Abs(math.Remainder(a, b))
+	}
+	return a
 }
 
 // Cheapest returns the rates with the lowest price for one unit.
@@ -57,8 +72,8 @@ func (r Rates) Cheapest() Rates {
 	if len(r) == 0 {
 		return nil
 	}
-	least := slices.Min(lists.Map(r, Rate.perUnit))
-	return lists.Filter(r, func(rate Rate) bool { return rate.perUnit() <= least+tolerance })
+	least := slices.Min(lists.Map(r, Rate.PerUnit))
+	return lists.Filter(r, func(rate Rate) bool { return rate.PerUnit() <= least+tolerance })
 }
 
 // A Quote is what new instances would cost in some pools.

@@ -27,9 +27,6 @@ type Prices struct {
 // List returns them in order of pool.
 func (p *Prices) List() []*statepb.PoolPrice { return observe.PriceList(p.byPool()) }
 
-// StoreIn returns an edited record with those of the prices that it follows.
-func (p *Prices) StoreIn(r *record.Record) *record.Record { return observe.WithPrices(r, p.byPool()) }
-
 func (p *Prices) byPool() map[cloud.PoolKey]cloud.Price { return cmp.Or(p, &Prices{}).ByPool }
 
 // A pricing is what a request's new instances would cost, by the prices that were read or else by those that it keeps.

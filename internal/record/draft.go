@@ -227,6 +227,9 @@ func (d *Draft) RollBack(failure *spotdv1.Condition) {
 	// What went wrong belonged to the failed revision, and must not hold up the return.
 	d.Progress.Breaker, d.Progress.Retries, d.Progress.Cooldowns = nil, nil, nil
 	d.Active = activate(&d.Record)
+	if d.Active.Spec.GetMaxHourlyCost() != "" {
+		d.Progress.Prices, d.Progress.Target.Reprice = d.InForce().PriceBasis.GetPrices(), true
+	}
 	for _, g := range d.Groups {
 		g.described = d.describes(g)
 	}

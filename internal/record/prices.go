@@ -15,6 +15,17 @@ func (r *Record) FollowsPrices() bool {
 	return s.Availability != nil || s.GetMaxHourlyCost() != ""
 }
 
+// WithPricesOf gives an edited record the prices that were read for the edit, so that its first decision does not go by older ones.
+// It passes over those of a revision that was rolled back.
+func (r *Record) WithPricesOf(basis *statepb.PriceBasis) *Record {
+	if len(basis.GetPrices()) == 0 || r.InForce() != r.Latest() {
+		return r
+	}
+	r = r.WithOwnProgress()
+	r.Progress.Prices = basis.Prices
+	return r
+}
+
 // PriceIn returns the entry for a pool of some prices that are in order of pool, or nil.
 func PriceIn(prices []*statepb.PoolPrice, pool SpotPool) *statepb.PoolPrice {
 	i, found := slices.BinarySearchFunc(prices, pool, func(p *statepb.PoolPrice, pool SpotPool) int { return SpotPoolOf(p).Compare(pool) })

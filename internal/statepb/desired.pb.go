@@ -643,20 +643,153 @@ func (x *Revision) GetPriceBasis() *PriceBasis {
 	return nil
 }
 
+// What one instance costs, in dollars an hour.
+type PoolPrice struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	InstanceType string                 `protobuf:"bytes,1,opt,name=instance_type,json=instanceType,proto3" json:"instance_type,omitempty"`
+	Zone         string                 `protobuf:"bytes,2,opt,name=zone,proto3" json:"zone,omitempty"`
+	Spot         float64                `protobuf:"fixed64,3,opt,name=spot,proto3" json:"spot,omitempty"`
+	// 0 if it is not known.
+	OnDemand      float64 `protobuf:"fixed64,4,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PoolPrice) Reset() {
+	*x = PoolPrice{}
+	mi := &file_desired_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolPrice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolPrice) ProtoMessage() {}
+
+func (x *PoolPrice) ProtoReflect() protoreflect.Message {
+	mi := &file_desired_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolPrice.ProtoReflect.Descriptor instead.
+func (*PoolPrice) Descriptor() ([]byte, []int) {
+	return file_desired_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PoolPrice) GetInstanceType() string {
+	if x != nil {
+		return x.InstanceType
+	}
+	return ""
+}
+
+func (x *PoolPrice) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *PoolPrice) GetSpot() float64 {
+	if x != nil {
+		return x.Spot
+	}
+	return 0
+}
+
+func (x *PoolPrice) GetOnDemand() float64 {
+	if x != nil {
+		return x.OnDemand
+	}
+	return 0
+}
+
+type Listing struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	InstanceType string                 `protobuf:"bytes,1,opt,name=instance_type,json=instanceType,proto3" json:"instance_type,omitempty"`
+	// Empty for any.
+	Zone          string      `protobuf:"bytes,2,opt,name=zone,proto3" json:"zone,omitempty"`
+	Platform      v1.Platform `protobuf:"varint,3,opt,name=platform,proto3,enum=spotd.v1.Platform" json:"platform,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Listing) Reset() {
+	*x = Listing{}
+	mi := &file_desired_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Listing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Listing) ProtoMessage() {}
+
+func (x *Listing) ProtoReflect() protoreflect.Message {
+	mi := &file_desired_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Listing.ProtoReflect.Descriptor instead.
+func (*Listing) Descriptor() ([]byte, []int) {
+	return file_desired_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Listing) GetInstanceType() string {
+	if x != nil {
+		return x.InstanceType
+	}
+	return ""
+}
+
+func (x *Listing) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *Listing) GetPlatform() v1.Platform {
+	if x != nil {
+		return x.Platform
+	}
+	return v1.Platform(0)
+}
+
 // What must be known to price a revision's instances before any has launched.
 type PriceBasis struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The platform of each instance type, those of extremes included.
-	Platforms map[string]v1.Platform `protobuf:"bytes,1,rep,name=platforms,proto3" json:"platforms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=spotd.v1.Platform"`
+	// What its pools launch, extremes included.
+	Listings []*Listing `protobuf:"bytes,1,rep,name=listings,proto3" json:"listings,omitempty"`
 	// The cheapest and the dearest of the pools that EC2 may choose for requirements.
-	Extremes      []*Pool `protobuf:"bytes,2,rep,name=extremes,proto3" json:"extremes,omitempty"`
+	Extremes []*Pool `protobuf:"bytes,2,rep,name=extremes,proto3" json:"extremes,omitempty"`
+	// The listings' prices at the last edit, which a rollback starts from.
+	Prices        []*PoolPrice `protobuf:"bytes,3,rep,name=prices,proto3" json:"prices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PriceBasis) Reset() {
 	*x = PriceBasis{}
-	mi := &file_desired_proto_msgTypes[6]
+	mi := &file_desired_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +801,7 @@ func (x *PriceBasis) String() string {
 func (*PriceBasis) ProtoMessage() {}
 
 func (x *PriceBasis) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[6]
+	mi := &file_desired_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,12 +814,12 @@ func (x *PriceBasis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PriceBasis.ProtoReflect.Descriptor instead.
 func (*PriceBasis) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{6}
+	return file_desired_proto_rawDescGZIP(), []int{8}
 }
 
-func (x *PriceBasis) GetPlatforms() map[string]v1.Platform {
+func (x *PriceBasis) GetListings() []*Listing {
 	if x != nil {
-		return x.Platforms
+		return x.Listings
 	}
 	return nil
 }
@@ -694,6 +827,13 @@ func (x *PriceBasis) GetPlatforms() map[string]v1.Platform {
 func (x *PriceBasis) GetExtremes() []*Pool {
 	if x != nil {
 		return x.Extremes
+	}
+	return nil
+}
+
+func (x *PriceBasis) GetPrices() []*PoolPrice {
+	if x != nil {
+		return x.Prices
 	}
 	return nil
 }
@@ -715,7 +855,7 @@ type Resolved struct {
 
 func (x *Resolved) Reset() {
 	*x = Resolved{}
-	mi := &file_desired_proto_msgTypes[7]
+	mi := &file_desired_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +867,7 @@ func (x *Resolved) String() string {
 func (*Resolved) ProtoMessage() {}
 
 func (x *Resolved) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[7]
+	mi := &file_desired_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,7 +880,7 @@ func (x *Resolved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolved.ProtoReflect.Descriptor instead.
 func (*Resolved) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{7}
+	return file_desired_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Resolved) GetBlueprints() []*Blueprint {
@@ -785,7 +925,7 @@ type Blueprint struct {
 
 func (x *Blueprint) Reset() {
 	*x = Blueprint{}
-	mi := &file_desired_proto_msgTypes[8]
+	mi := &file_desired_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +937,7 @@ func (x *Blueprint) String() string {
 func (*Blueprint) ProtoMessage() {}
 
 func (x *Blueprint) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[8]
+	mi := &file_desired_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +950,7 @@ func (x *Blueprint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blueprint.ProtoReflect.Descriptor instead.
 func (*Blueprint) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{8}
+	return file_desired_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Blueprint) GetLaunch() *v1.Launch {
@@ -858,7 +998,7 @@ type TemplateRef struct {
 
 func (x *TemplateRef) Reset() {
 	*x = TemplateRef{}
-	mi := &file_desired_proto_msgTypes[9]
+	mi := &file_desired_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +1010,7 @@ func (x *TemplateRef) String() string {
 func (*TemplateRef) ProtoMessage() {}
 
 func (x *TemplateRef) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[9]
+	mi := &file_desired_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +1023,7 @@ func (x *TemplateRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateRef.ProtoReflect.Descriptor instead.
 func (*TemplateRef) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{9}
+	return file_desired_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TemplateRef) GetId() string {
@@ -927,7 +1067,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_desired_proto_msgTypes[10]
+	mi := &file_desired_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1079,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_desired_proto_msgTypes[10]
+	mi := &file_desired_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1092,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_desired_proto_rawDescGZIP(), []int{10}
+	return file_desired_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Pool) GetBlueprint() int32 {
@@ -1086,14 +1226,21 @@ const file_desired_proto_rawDesc = "" +
 	"createTime\x12\x14\n" +
 	"\x05actor\x18\x05 \x01(\tR\x05actor\x12;\n" +
 	"\vprice_basis\x18\x06 \x01(\v2\x1a.spotd.state.v1.PriceBasisR\n" +
-	"priceBasis\"\xd9\x01\n" +
+	"priceBasis\"u\n" +
+	"\tPoolPrice\x12#\n" +
+	"\rinstance_type\x18\x01 \x01(\tR\finstanceType\x12\x12\n" +
+	"\x04zone\x18\x02 \x01(\tR\x04zone\x12\x12\n" +
+	"\x04spot\x18\x03 \x01(\x01R\x04spot\x12\x1b\n" +
+	"\ton_demand\x18\x04 \x01(\x01R\bonDemand\"r\n" +
+	"\aListing\x12#\n" +
+	"\rinstance_type\x18\x01 \x01(\tR\finstanceType\x12\x12\n" +
+	"\x04zone\x18\x02 \x01(\tR\x04zone\x12.\n" +
+	"\bplatform\x18\x03 \x01(\x0e2\x12.spotd.v1.PlatformR\bplatform\"\xa6\x01\n" +
 	"\n" +
-	"PriceBasis\x12G\n" +
-	"\tplatforms\x18\x01 \x03(\v2).spotd.state.v1.PriceBasis.PlatformsEntryR\tplatforms\x120\n" +
-	"\bextremes\x18\x02 \x03(\v2\x14.spotd.state.v1.PoolR\bextremes\x1aP\n" +
-	"\x0ePlatformsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x12.spotd.v1.PlatformR\x05value:\x028\x01\"\x83\x02\n" +
+	"PriceBasis\x123\n" +
+	"\blistings\x18\x01 \x03(\v2\x17.spotd.state.v1.ListingR\blistings\x120\n" +
+	"\bextremes\x18\x02 \x03(\v2\x14.spotd.state.v1.PoolR\bextremes\x121\n" +
+	"\x06prices\x18\x03 \x03(\v2\x19.spotd.state.v1.PoolPriceR\x06prices\"\x83\x02\n" +
 	"\bResolved\x129\n" +
 	"\n" +
 	"blueprints\x18\x01 \x03(\v2\x19.spotd.state.v1.BlueprintR\n" +
@@ -1152,7 +1299,7 @@ func file_desired_proto_rawDescGZIP() []byte {
 }
 
 var file_desired_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_desired_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_desired_proto_goTypes = []any{
 	(Deletion)(0),                   // 0: spotd.state.v1.Deletion
 	(*Desired)(nil),                 // 1: spotd.state.v1.Desired
@@ -1161,59 +1308,61 @@ var file_desired_proto_goTypes = []any{
 	(*Hold)(nil),                    // 4: spotd.state.v1.Hold
 	(*DiskConsent)(nil),             // 5: spotd.state.v1.DiskConsent
 	(*Revision)(nil),                // 6: spotd.state.v1.Revision
-	(*PriceBasis)(nil),              // 7: spotd.state.v1.PriceBasis
-	(*Resolved)(nil),                // 8: spotd.state.v1.Resolved
-	(*Blueprint)(nil),               // 9: spotd.state.v1.Blueprint
-	(*TemplateRef)(nil),             // 10: spotd.state.v1.TemplateRef
-	(*Pool)(nil),                    // 11: spotd.state.v1.Pool
-	nil,                             // 12: spotd.state.v1.Relabel.EarlierLabelsEntry
-	nil,                             // 13: spotd.state.v1.PriceBasis.PlatformsEntry
-	nil,                             // 14: spotd.state.v1.Resolved.ImageAliasesEntry
-	nil,                             // 15: spotd.state.v1.Pool.TagsEntry
-	(*v1.SpotRequest)(nil),          // 16: spotd.v1.SpotRequest
-	(*timestamppb.Timestamp)(nil),   // 17: google.protobuf.Timestamp
-	(v1.CapacityUnit)(0),            // 18: spotd.v1.CapacityUnit
-	(*v1.Spec)(nil),                 // 19: spotd.v1.Spec
-	(*v1.Launch)(nil),               // 20: spotd.v1.Launch
-	(*v1.InstanceRequirements)(nil), // 21: spotd.v1.InstanceRequirements
-	(v1.Platform)(0),                // 22: spotd.v1.Platform
+	(*PoolPrice)(nil),               // 7: spotd.state.v1.PoolPrice
+	(*Listing)(nil),                 // 8: spotd.state.v1.Listing
+	(*PriceBasis)(nil),              // 9: spotd.state.v1.PriceBasis
+	(*Resolved)(nil),                // 10: spotd.state.v1.Resolved
+	(*Blueprint)(nil),               // 11: spotd.state.v1.Blueprint
+	(*TemplateRef)(nil),             // 12: spotd.state.v1.TemplateRef
+	(*Pool)(nil),                    // 13: spotd.state.v1.Pool
+	nil,                             // 14: spotd.state.v1.Relabel.EarlierLabelsEntry
+	nil,                             // 15: spotd.state.v1.Resolved.ImageAliasesEntry
+	nil,                             // 16: spotd.state.v1.Pool.TagsEntry
+	(*v1.SpotRequest)(nil),          // 17: spotd.v1.SpotRequest
+	(*timestamppb.Timestamp)(nil),   // 18: google.protobuf.Timestamp
+	(v1.CapacityUnit)(0),            // 19: spotd.v1.CapacityUnit
+	(*v1.Spec)(nil),                 // 20: spotd.v1.Spec
+	(v1.Platform)(0),                // 21: spotd.v1.Platform
+	(*v1.Launch)(nil),               // 22: spotd.v1.Launch
+	(*v1.InstanceRequirements)(nil), // 23: spotd.v1.InstanceRequirements
 }
 var file_desired_proto_depIdxs = []int32{
-	16, // 0: spotd.state.v1.Desired.request:type_name -> spotd.v1.SpotRequest
+	17, // 0: spotd.state.v1.Desired.request:type_name -> spotd.v1.SpotRequest
 	6,  // 1: spotd.state.v1.Desired.revisions:type_name -> spotd.state.v1.Revision
 	0,  // 2: spotd.state.v1.Desired.deletion:type_name -> spotd.state.v1.Deletion
-	17, // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
-	17, // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
+	18, // 3: spotd.state.v1.Desired.resume_time:type_name -> google.protobuf.Timestamp
+	18, // 4: spotd.state.v1.Desired.restore_time:type_name -> google.protobuf.Timestamp
 	5,  // 5: spotd.state.v1.Desired.disk_consent:type_name -> spotd.state.v1.DiskConsent
 	4,  // 6: spotd.state.v1.Desired.hold:type_name -> spotd.state.v1.Hold
 	3,  // 7: spotd.state.v1.Desired.last_change:type_name -> spotd.state.v1.LastChange
 	3,  // 8: spotd.state.v1.Desired.last_edit:type_name -> spotd.state.v1.LastChange
 	3,  // 9: spotd.state.v1.Desired.last_scale:type_name -> spotd.state.v1.LastChange
-	17, // 10: spotd.state.v1.Desired.start_asked_time:type_name -> google.protobuf.Timestamp
+	18, // 10: spotd.state.v1.Desired.start_asked_time:type_name -> google.protobuf.Timestamp
 	2,  // 11: spotd.state.v1.Desired.relabel:type_name -> spotd.state.v1.Relabel
-	12, // 12: spotd.state.v1.Relabel.earlier_labels:type_name -> spotd.state.v1.Relabel.EarlierLabelsEntry
-	17, // 13: spotd.state.v1.LastChange.time:type_name -> google.protobuf.Timestamp
-	18, // 14: spotd.state.v1.Hold.unit:type_name -> spotd.v1.CapacityUnit
-	17, // 15: spotd.state.v1.Hold.end_time:type_name -> google.protobuf.Timestamp
-	19, // 16: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
-	8,  // 17: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
-	17, // 18: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
-	7,  // 19: spotd.state.v1.Revision.price_basis:type_name -> spotd.state.v1.PriceBasis
-	13, // 20: spotd.state.v1.PriceBasis.platforms:type_name -> spotd.state.v1.PriceBasis.PlatformsEntry
-	11, // 21: spotd.state.v1.PriceBasis.extremes:type_name -> spotd.state.v1.Pool
-	9,  // 22: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
-	11, // 23: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
-	14, // 24: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
-	20, // 25: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
-	10, // 26: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
-	21, // 27: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
-	15, // 28: spotd.state.v1.Pool.tags:type_name -> spotd.state.v1.Pool.TagsEntry
-	22, // 29: spotd.state.v1.PriceBasis.PlatformsEntry.value:type_name -> spotd.v1.Platform
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	14, // 12: spotd.state.v1.Relabel.earlier_labels:type_name -> spotd.state.v1.Relabel.EarlierLabelsEntry
+	18, // 13: spotd.state.v1.LastChange.time:type_name -> google.protobuf.Timestamp
+	19, // 14: spotd.state.v1.Hold.unit:type_name -> spotd.v1.CapacityUnit
+	18, // 15: spotd.state.v1.Hold.end_time:type_name -> google.protobuf.Timestamp
+	20, // 16: spotd.state.v1.Revision.spec:type_name -> spotd.v1.Spec
+	10, // 17: spotd.state.v1.Revision.resolved:type_name -> spotd.state.v1.Resolved
+	18, // 18: spotd.state.v1.Revision.create_time:type_name -> google.protobuf.Timestamp
+	9,  // 19: spotd.state.v1.Revision.price_basis:type_name -> spotd.state.v1.PriceBasis
+	21, // 20: spotd.state.v1.Listing.platform:type_name -> spotd.v1.Platform
+	8,  // 21: spotd.state.v1.PriceBasis.listings:type_name -> spotd.state.v1.Listing
+	13, // 22: spotd.state.v1.PriceBasis.extremes:type_name -> spotd.state.v1.Pool
+	7,  // 23: spotd.state.v1.PriceBasis.prices:type_name -> spotd.state.v1.PoolPrice
+	11, // 24: spotd.state.v1.Resolved.blueprints:type_name -> spotd.state.v1.Blueprint
+	13, // 25: spotd.state.v1.Resolved.pools:type_name -> spotd.state.v1.Pool
+	15, // 26: spotd.state.v1.Resolved.image_aliases:type_name -> spotd.state.v1.Resolved.ImageAliasesEntry
+	22, // 27: spotd.state.v1.Blueprint.launch:type_name -> spotd.v1.Launch
+	12, // 28: spotd.state.v1.Blueprint.template:type_name -> spotd.state.v1.TemplateRef
+	23, // 29: spotd.state.v1.Blueprint.requirements:type_name -> spotd.v1.InstanceRequirements
+	16, // 30: spotd.state.v1.Pool.tags:type_name -> spotd.state.v1.Pool.TagsEntry
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_desired_proto_init() }
@@ -1221,14 +1370,14 @@ func file_desired_proto_init() {
 	if File_desired_proto != nil {
 		return
 	}
-	file_desired_proto_msgTypes[10].OneofWrappers = []any{}
+	file_desired_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_desired_proto_rawDesc), len(file_desired_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -414,76 +414,6 @@ func (x *PoolShare) GetCapacity() float64 {
 	return 0
 }
 
-// What one instance costs, in dollars an hour.
-type PoolPrice struct {
-	state        protoimpl.MessageState `protogen:"open.v1"`
-	InstanceType string                 `protobuf:"bytes,1,opt,name=instance_type,json=instanceType,proto3" json:"instance_type,omitempty"`
-	Zone         string                 `protobuf:"bytes,2,opt,name=zone,proto3" json:"zone,omitempty"`
-	Spot         float64                `protobuf:"fixed64,3,opt,name=spot,proto3" json:"spot,omitempty"`
-	// 0 if it is not known.
-	OnDemand      float64 `protobuf:"fixed64,4,opt,name=on_demand,json=onDemand,proto3" json:"on_demand,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *PoolPrice) Reset() {
-	*x = PoolPrice{}
-	mi := &file_market_proto_msgTypes[5]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *PoolPrice) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*PoolPrice) ProtoMessage() {}
-
-func (x *PoolPrice) ProtoReflect() protoreflect.Message {
-	mi := &file_market_proto_msgTypes[5]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use PoolPrice.ProtoReflect.Descriptor instead.
-func (*PoolPrice) Descriptor() ([]byte, []int) {
-	return file_market_proto_rawDescGZIP(), []int{5}
-}
-
-func (x *PoolPrice) GetInstanceType() string {
-	if x != nil {
-		return x.InstanceType
-	}
-	return ""
-}
-
-func (x *PoolPrice) GetZone() string {
-	if x != nil {
-		return x.Zone
-	}
-	return ""
-}
-
-func (x *PoolPrice) GetSpot() float64 {
-	if x != nil {
-		return x.Spot
-	}
-	return 0
-}
-
-func (x *PoolPrice) GetOnDemand() float64 {
-	if x != nil {
-		return x.OnDemand
-	}
-	return 0
-}
-
 var File_market_proto protoreflect.FileDescriptor
 
 const file_market_proto_rawDesc = "" +
@@ -521,12 +451,7 @@ const file_market_proto_rawDesc = "" +
 	"\tPoolShare\x12#\n" +
 	"\rinstance_type\x18\x01 \x01(\tR\finstanceType\x12\x12\n" +
 	"\x04zone\x18\x02 \x01(\tR\x04zone\x12\x1a\n" +
-	"\bcapacity\x18\x03 \x01(\x01R\bcapacity\"u\n" +
-	"\tPoolPrice\x12#\n" +
-	"\rinstance_type\x18\x01 \x01(\tR\finstanceType\x12\x12\n" +
-	"\x04zone\x18\x02 \x01(\tR\x04zone\x12\x12\n" +
-	"\x04spot\x18\x03 \x01(\x01R\x04spot\x12\x1b\n" +
-	"\ton_demand\x18\x04 \x01(\x01R\bonDemandB1Z/github.com/spotd-project/spotd/internal/statepbb\x06proto3"
+	"\bcapacity\x18\x03 \x01(\x01R\bcapacityB1Z/github.com/spotd-project/spotd/internal/statepbb\x06proto3"
 
 var (
 	file_market_proto_rawDescOnce sync.Once
@@ -540,30 +465,29 @@ func file_market_proto_rawDescGZIP() []byte {
 	return file_market_proto_rawDescData
 }
 
-var file_market_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_market_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_market_proto_goTypes = []any{
 	(*PoolHistory)(nil),           // 0: spotd.state.v1.PoolHistory
 	(*Timings)(nil),               // 1: spotd.state.v1.Timings
 	(*Search)(nil),                // 2: spotd.state.v1.Search
 	(*Placement)(nil),             // 3: spotd.state.v1.Placement
 	(*PoolShare)(nil),             // 4: spotd.state.v1.PoolShare
-	(*PoolPrice)(nil),             // 5: spotd.state.v1.PoolPrice
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
-	(*Failure)(nil),               // 8: spotd.state.v1.Failure
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
+	(*Failure)(nil),               // 7: spotd.state.v1.Failure
 }
 var file_market_proto_depIdxs = []int32{
-	6,  // 0: spotd.state.v1.PoolHistory.held_since:type_name -> google.protobuf.Timestamp
-	6,  // 1: spotd.state.v1.PoolHistory.held_until:type_name -> google.protobuf.Timestamp
-	6,  // 2: spotd.state.v1.PoolHistory.reclaim_time:type_name -> google.protobuf.Timestamp
-	6,  // 3: spotd.state.v1.PoolHistory.refusal_time:type_name -> google.protobuf.Timestamp
-	6,  // 4: spotd.state.v1.PoolHistory.failure_time:type_name -> google.protobuf.Timestamp
-	7,  // 5: spotd.state.v1.Timings.boot:type_name -> google.protobuf.Duration
-	7,  // 6: spotd.state.v1.Timings.notice:type_name -> google.protobuf.Duration
-	6,  // 7: spotd.state.v1.Search.since:type_name -> google.protobuf.Timestamp
+	5,  // 0: spotd.state.v1.PoolHistory.held_since:type_name -> google.protobuf.Timestamp
+	5,  // 1: spotd.state.v1.PoolHistory.held_until:type_name -> google.protobuf.Timestamp
+	5,  // 2: spotd.state.v1.PoolHistory.reclaim_time:type_name -> google.protobuf.Timestamp
+	5,  // 3: spotd.state.v1.PoolHistory.refusal_time:type_name -> google.protobuf.Timestamp
+	5,  // 4: spotd.state.v1.PoolHistory.failure_time:type_name -> google.protobuf.Timestamp
+	6,  // 5: spotd.state.v1.Timings.boot:type_name -> google.protobuf.Duration
+	6,  // 6: spotd.state.v1.Timings.notice:type_name -> google.protobuf.Duration
+	5,  // 7: spotd.state.v1.Search.since:type_name -> google.protobuf.Timestamp
 	4,  // 8: spotd.state.v1.Placement.pools:type_name -> spotd.state.v1.PoolShare
-	6,  // 9: spotd.state.v1.Placement.on_demand_wait_time:type_name -> google.protobuf.Timestamp
-	8,  // 10: spotd.state.v1.Placement.on_demand_failure:type_name -> spotd.state.v1.Failure
+	5,  // 9: spotd.state.v1.Placement.on_demand_wait_time:type_name -> google.protobuf.Timestamp
+	7,  // 10: spotd.state.v1.Placement.on_demand_failure:type_name -> spotd.state.v1.Failure
 	11, // [11:11] is the sub-list for method output_type
 	11, // [11:11] is the sub-list for method input_type
 	11, // [11:11] is the sub-list for extension type_name
@@ -583,7 +507,7 @@ func file_market_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_market_proto_rawDesc), len(file_market_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -377,7 +377,9 @@ type Target struct {
 	// The target for which it was last chosen which instances sleep.
 	Awake int32 `protobuf:"varint,8,opt,name=awake,proto3" json:"awake,omitempty"`
 	// How much more is called for than max_hourly_cost allows.
-	Withheld      int32 `protobuf:"varint,9,opt,name=withheld,proto3" json:"withheld,omitempty"`
+	Withheld int32 `protobuf:"varint,9,opt,name=withheld,proto3" json:"withheld,omitempty"`
+	// Set from a rollback until max_hourly_cost has been applied at the prices of the revision that is back.
+	Reprice       bool `protobuf:"varint,10,opt,name=reprice,proto3" json:"reprice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -473,6 +475,13 @@ func (x *Target) GetWithheld() int32 {
 		return x.Withheld
 	}
 	return 0
+}
+
+func (x *Target) GetReprice() bool {
+	if x != nil {
+		return x.Reprice
+	}
+	return false
 }
 
 // What a request's schedule and metrics call for.
@@ -1568,7 +1577,7 @@ const file_progress_proto_rawDesc = "" +
 	"\astorage\x18& \x01(\v2\x17.spotd.state.v1.StorageR\astorage\x125\n" +
 	"\taddresses\x18' \x03(\v2\x17.spotd.state.v1.AddressR\taddresses\x12H\n" +
 	"\x13attachments_failure\x18( \x01(\v2\x17.spotd.state.v1.FailureR\x12attachmentsFailure\x125\n" +
-	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\xd1\x02\n" +
+	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\xeb\x02\n" +
 	"\x06Target\x12-\n" +
 	"\x05value\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\x05value\x12.\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x16.spotd.v1.TargetSourceR\x06source\x12.\n" +
@@ -1578,7 +1587,9 @@ const file_progress_proto_rawDesc = "" +
 	"\x11raised_generation\x18\x06 \x01(\x03R\x10raisedGeneration\x12\x16\n" +
 	"\x06reason\x18\a \x01(\tR\x06reason\x12\x14\n" +
 	"\x05awake\x18\b \x01(\x05R\x05awake\x12\x1a\n" +
-	"\bwithheld\x18\t \x01(\x05R\bwithheld\"\xd4\x02\n" +
+	"\bwithheld\x18\t \x01(\x05R\bwithheld\x12\x18\n" +
+	"\areprice\x18\n" +
+	" \x01(\bR\areprice\"\xd4\x02\n" +
 	"\aScaling\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\x05R\x06target\x12*\n" +
 	"\x05needs\x18\x02 \x03(\v2\x14.spotd.state.v1.NeedR\x05needs\x129\n" +

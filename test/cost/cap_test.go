@@ -234,6 +234,40 @@ func TestWhatHasNeverLaunchedIsPricedAsItWillBe(t *testing.T) {
 		s.Pass(time.Hour)
 		wantLive(s, 7, 0)
 	})
+	scenario.Run(t, "an objective's cover for requirements", flat, func(s *scenario.Scenario) {
+		s.Sim.SetCapacity(ec2sim.Capacity{})
+		s.Apply(anyTwoCPU, "capacity: 10", "availability: 99.9%", "max_hourly_cost: 0.85")
+		s.Pass(20 * time.Minute)
+		wantLive(s, 0, 8)
+	})
+	for _, subnets := range [][2]string{{simtest.SubnetA, simtest.SubnetB}, {simtest.SubnetB, simtest.SubnetA}} {
+		scenario.Run(t, "Windows only in "+subnets[1], flat, func(s *scenario.Scenario) {
+			pools := fmt.Sprintf("subnets: []\npools: [{subnets: [%s]}, {subnets: [%s], launch: {image: %s}}]", subnets[0], subnets[1], simtest.WindowsImage)
+			s.Plan(pools, "capacity: 12", "max_hourly_cost: 0.5") // It fits on Linux.
+			s.Prometheus.Set("jobs", 40)
+			s.Apply(pools, "capacity: 0", byMetric, "max_hourly_cost: 0.5")
+			s.Pass(time.Hour)
+			var dollars float64
+			for _, i := range s.Live() {
+				dollars += map[bool]float64{false: 0.04, true: 0.132}[i.Subnet == subnets[1]]
+			}
+			if dollars > 0.5 || dollars < 0.5-0.132 || math.Abs(dollars-cost(s)) > 1e-6 {
+				s.T.Errorf("the instances cost $%v an hour, and the status says $%v", dollars, cost(s))
+			}
+		})
+	}
+	scenario.Run(t, "Windows after a rollback", flat, func(s *scenario.Scenario) {
+		s.Prometheus.Set("jobs", 40)
+		s.Apply(windows, "capacity: 1", byMetric, "max_hourly_cost: 0.5")
+		s.Pass(10 * time.Minute)
+		s.Apply(scenario.Image(ec2sim.UnhealthyImage), "capacity: 1", byMetric, "max_hourly_cost: 0.5")
+		s.AwaitRollback()
+		s.Pass(time.Hour)
+		wantLive(s, 3, 0)
+		if launched := s.Instances(func(i ec2sim.Instance) bool { return i.Image == simtest.WindowsImage }); len(launched) != 3 {
+			s.T.Errorf("%d Windows instances were launched", len(launched))
+		}
+	})
 	scenario.Run(t, "the first status", flat, func(s *scenario.Scenario) {
 		s.Apply("kind: spot-instance", "interruption_behavior: stop", "capacity: 0", "max_hourly_cost: 0.2",
 			`scaling: {max: 10, schedule: [{days: mon-sun, from: "00:00", to: "24:00", capacity: 10}]}`)
@@ -245,6 +279,20 @@ func TestWhatHasNeverLaunchedIsPricedAsItWillBe(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestScalingLeavesRoomForTheLargestInstance(t *testing.T) {
+	const sizes = "capacity_unit: vcpu\ninstance_types: [c5.large, m5.large, m5.xlarge, m5.2xlarge]"
+	for _, limit := range []float64{0.2, 0.3, 0.4, 0.5, 0.7} {
+		scenario.Run(t, fmt.Sprint(limit), scenario.Realistic, func(s *scenario.Scenario) {
+			s.Prometheus.Set("jobs", 60)
+			s.Apply(sizes, "capacity: 0", byMetric, fmt.Sprint("max_hourly_cost: ", limit))
+			s.Pass(10 * time.Minute)
+			if cost := s.Status().HourlyCost.GetDollars(); cost > limit || cost == 0 {
+				s.T.Errorf("the instances cost $%v an hour", cost)
+			}
+		})
+	}
 }
 
 func TestWholeInstancesArePriced(t *testing.T) {
@@ -356,6 +404,14 @@ func TestAnObjectiveStopsAtTheCap(t *testing.T) {
 		if most, withheld := storm(s); most > 0.55+1e-9 || most <= 0.32+1e-9 || !withheld {
 			s.T.Errorf("it costs at most $%v an hour; a condition said so: %v", most, withheld)
 		}
+	})
+	scenario.Run(t, "cover whose fleet is gone", flat, func(s *scenario.Scenario) {
+		s.Sim.SetCapacity(ec2sim.Capacity{})
+		s.Apply(pools, "capacity: 8", "availability: 99.9%", "max_hourly_cost: 0.45")
+		s.Pass(time.Hour)
+		s.Outsider.Call("DeleteFleets", map[string]string{"FleetId.1": s.Live()[0].GroupID, "TerminateInstances": "false"})
+		s.Pass(time.Hour)
+		wantLive(s, 0, 4)
 	})
 	scenario.Run(t, "a shortage", flat, func(s *scenario.Scenario) {
 		s.Sim.SetCapacity(ec2sim.Capacity{})

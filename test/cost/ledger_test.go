@@ -78,6 +78,21 @@ func TestAnInstanceThatShutsItselfDownWhileSpotdIsDownCountsUntilThen(t *testing
 	}
 }
 
+func TestAnOnDemandInstanceThatShutsItselfDownCountsUntilItsSuccessor(t *testing.T) {
+	scenario.RunKinds(t, scenario.Fleets, flat, func(s *scenario.Scenario, kind scenario.Kind) {
+		setAllPrices(s, 0.04)
+		s.Reach(kind.Lines(), "capacity: 3", "on_demand_capacity: 1")
+		s.Kill()
+		s.Check(s.Sim.Interrupt(s.Instances(func(i ec2sim.Instance) bool { return i.Lifecycle == ec2sim.Spot })[0].ID, time.Minute))
+		s.Pass(20 * time.Minute)
+		s.Check(s.Sim.ShutDown(s.Instances(func(i ec2sim.Instance) bool { return i.Lifecycle == ec2sim.OnDemand })[0].ID))
+		s.Pass(20 * time.Minute)
+		s.Start()
+		s.Pass(5 * time.Minute)
+		wantBill(s, 0.005)
+	})
+}
+
 func TestADeleteThatADowntimeInterruptsCountsUntilTheInstancesEnded(t *testing.T) {
 	scenario.RunKinds(t, scenario.AllKinds, flat, func(s *scenario.Scenario, kind scenario.Kind) {
 		setAllPrices(s, 0.04)

@@ -125,7 +125,10 @@ func (s *batchRead) addQuery(d *details, q cloud.Query, o cloud.Observation) (un
 	}
 	d.templates.add(q)
 	d.attached.add(q)
-	d.quoted, d.needRuns = append(d.quoted, quotedBy(q, o)...), append(d.needRuns, q.Runs...)
+	for _, listing := range quotedBy(q, o) {
+		d.quoted = append(d.quoted, listing.Product)
+	}
+	d.needRuns = append(d.needRuns, q.Runs...)
 	return unready
 }
 
@@ -151,11 +154,7 @@ func (d *details) answer(q cloud.Query, o *cloud.Observation, unready []*cloud.I
 			}
 		}
 	}
-	for _, product := range quotedBy(q, *o) {
-		for zone, spot := range d.spot[product] {
-			conv.Put(&o.Prices, cloud.PoolKey{Type: product.Type, Zone: zone}, cloud.Price{Spot: spot, OnDemand: d.onDemand[product]})
-		}
-	}
+	o.Prices = cloud.PricesOf(quotedBy(q, *o), d.spot, d.onDemand)
 	if len(d.bought) > 0 {
 		for _, instance := range o.Instances {
 			if instance.OnDemand {
@@ -177,8 +176,8 @@ func (d *details) answer(q cloud.Query, o *cloud.Observation, unready []*cloud.I
 	}
 }
 
-// quotedBy returns the products whose prices a query asks for.
-func quotedBy(q cloud.Query, o cloud.Observation) []cloud.Product {
+// quotedBy returns the listings whose prices a query asks for.
+func quotedBy(q cloud.Query, o cloud.Observation) []cloud.Listing {
 	if len(q.Prices) == 0 {
 		return nil
 	}
@@ -188,9 +187,13 @@ func quotedBy(q cloud.Query, o cloud.Observation) []cloud.Product {
 			newest = instance
 		}
 	}
-	return lists.Map(q.Prices, func(name string) cloud.Product {
-		return cloud.Product{Type: name, Platform: cmp.Or(q.Platforms[name], newest.Platform)}
-	})
+	listings := slices.Clone(q.Listings)
+	for _, name := range q.Prices {
+		if !slices.ContainsFunc(q.Listings, func(l cloud.Listing) bool { return l.Type == name }) {
+			listings = append(listings, cloud.Listing{Product: cloud.Product{Type: name, Platform: newest.Platform}})
+		}
+	}
+	return listings
 }
 
 func productOf(i *cloud.Instance) cloud.Product {

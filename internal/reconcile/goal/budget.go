@@ -21,6 +21,8 @@ type Budget struct {
 	spot, onDemand, fallback running
 	// outdatedSpot is the Spot capacity that a rollout will replace. The field spot leaves it out.
 	outdatedSpot float64
+	// orphans is the cost of cover whose fleet has been given up, but which stays for as long as the request is short.
+	orphans float64
 }
 
 // running is some capacity and its cost an hour.
@@ -46,6 +48,10 @@ func budgetOf(d *record.Draft) *Budget {
 		if !m.Live() || m.Instance.LaunchTime == nil || m.Retirement != record.NotRetired || m.Doomed() {
 			continue
 		}
+		if m.Group.Public.Fallback && !m.Group.Open() {
+			b.orphans += record.PriceOf(m)
+			continue
+		}
 		if Outdated(d, m) {
 			if !m.Instance.OnDemand {
 				b.outdatedSpot += m.Instance.Weight
@@ -64,7 +70,7 @@ func budgetOf(d *record.Draft) *Budget {
 }
 
 // Hourly returns what the instances that the request keeps cost an hour.
-func (b *Budget) Hourly() float64 { return b.spot.cost + b.onDemand.cost + b.fallback.cost }
+func (b *Budget) Hourly() float64 { return b.spot.cost + b.onDemand.cost + b.fallback.cost + b.orphans }
 
 // HasQuote reports whether anything is known of what new instances would cost.
 func (b *Budget) HasQuote() bool { return len(b.quote.Spot) > 0 }
@@ -79,7 +85,11 @@ func (b *Budget) allowTarget(d *record.Draft, asked int32) int32 {
 	if b == nil {
 		return asked
 	}
-	granted := min(asked, max(d.Active.Spec.GetCapacity(), record.Total(d.Progress.Target.Value)))
+	had := record.Total(d.Progress.Target.Value)
+	if d.Progress.Target.Reprice && b.HasQuote() { // that target may have fitted only at the prices of the revision that failed
+		had = min(had, int32(b.spot.capacity+b.onDemand.capacity+b.fallback.capacity))
+	}
+	granted := min(asked, max(d.Active.Spec.GetCapacity(), had))
 	if !b.HasQuote() {
 		if d.Active.LeavesTypesToEC2() { // only a launch tells what EC2 chooses
 			return max(granted, min(asked, 1))
@@ -94,9 +104,9 @@ func (b *Budget) allowTarget(d *record.Draft, asked int32) int32 {
 	})
 }
 
-// beyondOnDemand returns what the cap leaves once the on-demand part of the target is paid for.
+// beyondOnDemand returns what the cap leaves once the orphans and the on-demand part of the target are paid for.
 func (b *Budget) beyondOnDemand(d *record.Draft) float64 {
-	return b.Cap - b.onDemand.costOf(float64(d.Progress.Target.Value.GetOnDemand()), b.quote.OnDemand)
+	return b.Cap - b.orphans - b.onDemand.costOf(float64(d.Progress.Target.Value.GetOnDemand()), b.quote.OnDemand)
 }
 
 // allowCover returns as much of some on-demand cover as the cap allows, and never less than a request has.

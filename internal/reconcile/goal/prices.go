@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/spotd-project/spotd/internal/cost"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/market"
 	"github.com/spotd-project/spotd/internal/record"
@@ -16,10 +17,12 @@ import (
 type priceList struct {
 	byPool map[record.SpotPool]*statepb.PoolPrice
 	types  map[string]bool
+	// extremes stand in for the pools in which EC2 has yet to choose a type.
+	extremes cost.Quote
 }
 
 func pricesOf(d *record.Draft) priceList {
-	l := priceList{map[record.SpotPool]*statepb.PoolPrice{}, map[string]bool{}}
+	l := priceList{map[record.SpotPool]*statepb.PoolPrice{}, map[string]bool{}, cost.QuoteOf(d.InForce().PriceBasis.GetExtremes(), d.Progress.Prices)}
 	for _, price := range d.Progress.Prices {
 		l.byPool[record.SpotPoolOf(price)], l.types[price.InstanceType] = price, true
 	}
@@ -50,6 +53,9 @@ func (l priceList) allowLaunch(o *offer) bool {
 func (l priceList) apply(offers []*offer) (onDemand float64) {
 	var known []float64
 	onDemand = math.Inf(1)
+	if cheapest := l.extremes.OnDemand.Cheapest(); len(cheapest) > 0 && !l.extremes.Assumed {
+		onDemand = cheapest[0].PerUnit()
+	}
 	for _, o := range offers {
 		price, weight := l.of(o)
 		if o.Price = price.GetSpot() / weight; o.Price > 0 {
@@ -59,7 +65,7 @@ func (l priceList) apply(offers []*offer) (onDemand float64) {
 			onDemand = min(onDemand, price.OnDemand/weight)
 		}
 	}
-	mean := cmp.Or(lists.Mean(known), 1)
+	mean := cmp.Or(lists.Mean(known), lists.Mean(lists.Map(l.extremes.Spot, cost.Rate.PerUnit)), 1)
 	for _, o := range offers {
 		o.Price = cmp.Or(o.Price, mean)
 	}

@@ -37,6 +37,7 @@ func updateTarget(d *record.Draft, budget *Budget, readings []Reading, needsSamp
 			asked.reason += ", but max_hourly_cost allows no more"
 		}
 	}
+	target.Reprice = target.Reprice && budget != nil && !budget.HasQuote()
 	declared := spec.TargetsFor(d.Active.Spec, asked.capacity)
 	switch {
 	case wasFrom != record.FromOutside || d.CapacityUnsent() || d.Active.Enforces():

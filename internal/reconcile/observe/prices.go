@@ -1,11 +1,9 @@
 package observe
 
 import (
-	"maps"
 	"math"
 	"slices"
 
-	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/record"
@@ -30,27 +28,17 @@ func typesToPrice(r *record.Record) (types []string) {
 	return slices.DeleteFunc(lists.Distinct(types), func(name string) bool { return name == "" })
 }
 
-func platformsOf(r *record.Record) map[string]spotdv1.Platform {
-	return r.InForce().PriceBasis.GetPlatforms()
+func listingsOf(r *record.Record) []cloud.Listing {
+	return lists.Map(r.InForce().PriceBasis.GetListings(), func(l *statepb.Listing) cloud.Listing {
+		return cloud.Listing{Product: cloud.Product{Type: l.InstanceType, Platform: l.Platform}, Zone: l.Zone}
+	})
 }
 
-// observePrices passes over a read that began before the request changed its platform.
+// observePrices passes over a read that began before the request changed what it launches.
 func observePrices(d *record.Draft, o *cloud.Observation) {
-	if maps.Equal(o.Attachments.Asked.Platforms, platformsOf(&d.Record)) {
+	if slices.Equal(o.Attachments.Asked.Listings, listingsOf(&d.Record)) {
 		Prices(d, o.Prices)
 	}
-}
-
-// WithPrices gives an edited record the prices that were read for the edit, so that its first decision does not go by older ones.
-func WithPrices(r *record.Record, read map[cloud.PoolKey]cloud.Price) *record.Record {
-	types := typesToPrice(r)
-	prices := lists.Filter(PriceList(read), func(p *statepb.PoolPrice) bool { return slices.Contains(types, p.InstanceType) })
-	if len(prices) == 0 || r.InForce() != r.Latest() { // they are those of a revision that was rolled back
-		return r
-	}
-	r = r.WithOwnProgress()
-	r.Progress.Prices = prices
-	return r
 }
 
 // Prices keeps the prices that an objective or a cap goes by, so that decisions without a read have them too.

@@ -52,7 +52,7 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 		}
 	}
 	q.TargetGroups = lists.Distinct(q.TargetGroups)
-	q.Prices, q.Platforms = typesToPrice(r), platformsOf(r)
+	q.Prices, q.Listings = typesToPrice(r), listingsOf(r)
 	for _, m := range present {
 		if unlisted[m.Instance.Group] {
 			q.Instances = append(q.Instances, cloud.InstanceRef{ID: m.Instance.Id, Group: m.Instance.Group})

@@ -129,24 +129,30 @@ func accountForGap(d *record.Draft, o *cloud.Observation, gap *gap) {
 // guessEnds ends the runs of a group's instances that have gone in a gap, and reports whether any end in the gap is a guess.
 func guessEnds(d *record.Draft, members []*record.Member, seen *cloud.Group) (guessed bool) {
 	var lost []*record.Member
+	starts := startsOfNewcomers(members, d.Stamp())
+	slices.Sort(starts)
 	for _, m := range members {
-		if m.Presence == record.Missing && m.RunStart != 0 && m.RunEnd == 0 {
+		switch {
+		case m.Presence == record.Missing && m.RunStart != 0 && m.RunEnd == 0:
 			lost = append(lost, m)
 			by := d.ReadAt.Add(-purgeDelay)
 			if seen != nil && (seen.Ended() || seen.InstanceID != m.ID()) && !seen.StatusTime.IsZero() && seen.StatusTime.Before(by) {
 				by = seen.StatusTime
 			}
 			endMissingRun(m, by)
-		}
-		if m.RunEndGuessed && m.RunEnd >= d.ReadAt.Unix() { // this read found it ended, and EC2 gave no time
-			guessed = true
+		case m.RunEndGuessed && m.RunEnd >= d.ReadAt.Unix(): // this read found it ended, and EC2 gave no time
+			lost = append(lost, m)
 			if left := leftRequestAt(m, seen); left > m.RunStart {
 				m.Edit().RunEnd = min(m.RunEnd, left)
 			}
+		case m.RunEnd != 0 && m.Edited(): // its end is known, so its successor is no other's
+			if i, _ := slices.BinarySearch(starts, m.RunEnd); i < len(starts) {
+				starts = slices.Delete(starts, i, i+1)
+			}
 		}
 	}
-	endAtSuccessors(lost, startsOfNewcomers(members, d.Stamp()))
-	return guessed || len(lost) > 0
+	endAtSuccessors(lost, starts)
+	return len(lost) > 0
 }
 
 // leftRequestAt returns when a Spot Instance request noticed that its instance no longer ran, or else 0.
@@ -169,8 +175,11 @@ func startsOfNewcomers(members []*record.Member, since *timestamppb.Timestamp) (
 // endAtSuccessors takes each lost instance to have run no longer than until the launch of one that took its place.
 func endAtSuccessors(lost []*record.Member, starts []int64) {
 	slices.Sort(starts)
-	for i, m := range lost[:min(len(lost), len(starts))] {
-		m.Edit().RunEnd = max(m.RunStart, min(m.RunEnd, starts[i]))
+	for _, m := range lost {
+		if i, _ := slices.BinarySearch(starts, m.RunStart+1); i < len(starts) {
+			m.Edit().RunEnd = min(m.RunEnd, starts[i])
+			starts = slices.Delete(starts, i, i+1)
+		}
 	}
 }
 

@@ -71,7 +71,7 @@ func costCap(d *record.Draft, budget *goal.Budget) *spotdv1.Condition {
 		}
 		return lasting(spotdv1.Reason_REASON_COST_CAP, message, byEditing(d, "ask for less, or raise max_hourly_cost"))
 	case what != "":
-		return lasting(spotdv1.Reason_REASON_COST_CAP, "the "+limit+" withholds "+what, byEditing(d, "raise max_hourly_cost, or add cheaper instance types"))
+		return lasting(spotdv1.Reason_REASON_COST_CAP, "the "+limit+" withholds "+what, byEditing(d, "raise max_hourly_cost, or remove the most expensive instance types"))
 	}
 	return nil
 }

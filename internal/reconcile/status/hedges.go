@@ -74,7 +74,7 @@ func outlook(v View) *spotdv1.Outlook {
 		return nil
 	}
 	o := &spotdv1.Outlook{BootSeconds: int32(d.BootTime() / time.Second)} //nolint:gosec // at most rollout.deadline
-	if !slices.ContainsFunc(d.Progress.Prices, func(p *statepb.PoolPrice) bool { return p.OnDemand > 0 }) {
+	if unchosen := d.Active.LeavesTypesToEC2() && len(d.Progress.Prices) == 0; !unchosen && !slices.ContainsFunc(d.Progress.Prices, func(p *statepb.PoolPrice) bool { return p.OnDemand > 0 }) {
 		o.AssumedOnDemandRatio = market.AssumedOnDemandRatio
 	}
 	return o
