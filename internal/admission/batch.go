@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -89,12 +90,25 @@ func (b *batch) faults() error {
 	return refusal.ForFaults(refusal.Invalid, faults...)
 }
 
-func (b *batch) evaluateAll() {
+func (b *batch) evaluateAll() error {
 	b.now = time.Now()
-	for _, e := range b.edits {
-		b.evaluate(e)
-	}
 	b.evaluatePruned()
+	return onAllCores(b.edits, b.evaluate)
+}
+
+// onAllCores does work that concerns each edit alone. It fails only if that panics.
+func onAllCores(edits []*edit, do func(*edit)) error {
+	if len(edits) == 1 {
+		do(edits[0])
+		return nil
+	}
+	shares := slices.Collect(slices.Chunk(edits, 1+len(edits)/runtime.GOMAXPROCS(0)))
+	return refusal.Concurrently(shares, func(share []*edit) error {
+		for _, e := range share {
+			do(e)
+		}
+		return nil
+	})
 }
 
 // plan does all that commit would, from a fresh read, but for writing.
@@ -116,7 +130,9 @@ func (b *batch) plan(ctx context.Context) (*spotdv1.PlanResponse, error) {
 			e.refreshed = nil // It was worked out before they came.
 		}
 	}
-	b.evaluateAll()
+	if err := b.evaluateAll(); err != nil {
+		return nil, err
+	}
 	records, _ := b.Store.Snapshot()
 	if err := b.check(slices.Values(records), &instanceCount{}); err != nil {
 		return nil, err
@@ -183,7 +199,7 @@ func (b *batch) attempt(ctx context.Context, in input) (*spotdv1.ApplyResponse, 
 			cancel()
 		}
 		b.readPrices(ctx, b.needsPrices)
-		b.evaluateAll()
+		refused = b.evaluateAll()
 	}
 	receipt, repeated := &spotdv1.ApplyResponse{}, true
 	err := b.once(ctx, in, receipt, func(tx *txn) error {

@@ -139,10 +139,10 @@ func (b *batch) observe(ctx context.Context, wanted func(*state.Record) bool) er
 					edits[i].reads = append(edits[i].reads, &observed)
 				}
 			}
-			edits = slices.DeleteFunc(edits, func(e *edit) bool {
-				e.refreshed = new(reconcile.Refresh(b.env(time.Now()), e.stored, e.reads))
-				return !e.refreshed.NeedsRead
-			})
+			if fault := onAllCores(edits, func(e *edit) { e.refreshed = new(reconcile.Refresh(b.env(time.Now()), e.stored, e.reads)) }); fault != nil {
+				return fault
+			}
+			edits = slices.DeleteFunc(edits, func(e *edit) bool { return !e.refreshed.NeedsRead })
 		}
 		return err
 	})

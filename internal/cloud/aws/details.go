@@ -64,7 +64,9 @@ func (s *batchRead) addDetails(ctx, counted context.Context, observations []clou
 	calls.Go(func() {
 		d.onDemand = r.prices.onDemand.latest(ctx, slices.AppendSeq(slices.Clip(d.quoted), maps.Keys(d.bought)))
 	})
-	calls.Go(func() { d.tags, _ = describeVolumesAs(optional(ctx), r.api, d.volumeTags, s.interner.volumeTags) })
+	calls.Go(func() {
+		d.tags, _ = describeVolumesAs(observedFields.In(optional(ctx)), r.api, d.volumeTags, s.interner.volumeTags)
+	})
 	calls.Go(func() { d.attached.run(counted, r.api) })
 	calls.Go(func() {
 		r.histories.read(optional(ctx), r.api, d.needHistory)

@@ -2,6 +2,7 @@ package aws
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -20,6 +22,24 @@ import (
 func FleetOf(tags []types.Tag) string {
 	return cmp.Or(tagValue(tags, tagSpotFleet), tagValue(tags, tagEC2Fleet))
 }
+
+// observedFields are those that [interner.instance] and [interner.volumeTags] use, which is about half of a reply.
+var observedFields = ec2xml.Select(map[reflect.Type][]string{
+	reflect.TypeFor[types.Reservation](): {"Instances"},
+	reflect.TypeFor[types.Instance](): {
+		"InstanceId", "State", "StateReason", "StateTransitionReason", "LaunchTime", "InstanceLifecycle", "Placement", "SubnetId", "InstanceType",
+		"ImageId", "PlatformDetails", "Platform", "PrivateIpAddress", "PublicIpAddress", "Ipv6Address", "NetworkInterfaces", "Tags", "SecurityGroups",
+		"IamInstanceProfile", "Monitoring", "SourceDestCheck", "MetadataOptions", "RootDeviceType", "RootDeviceName", "BlockDeviceMappings",
+	},
+	reflect.TypeFor[types.InstanceState]():                      {"Name"},
+	reflect.TypeFor[types.Placement]():                          {"AvailabilityZone"},
+	reflect.TypeFor[types.GroupIdentifier]():                    {"GroupId"},
+	reflect.TypeFor[types.InstanceMetadataOptionsResponse]():    {"HttpTokens"},
+	reflect.TypeFor[types.EbsInstanceBlockDevice]():             {"VolumeId", "DeleteOnTermination"},
+	reflect.TypeFor[types.InstanceNetworkInterface]():           {"Attachment", "SourceDestCheck", "Ipv6Addresses"},
+	reflect.TypeFor[types.InstanceNetworkInterfaceAttachment](): {"DeviceIndex", "NetworkCardIndex"},
+	reflect.TypeFor[types.Volume]():                             {"VolumeId", "Tags"},
+})
 
 // An interner converts instances so that they share what they have in common,
 // which is nearly everything. The zero value is ready for use.

@@ -88,8 +88,10 @@ func (s *batchRead) readInstances(ctx context.Context) {
 
 // readMatching reads the instances that match any of a filter's values.
 func (s *batchRead) readMatching(ctx context.Context, filterName string, values []string) error {
-	return inChunks(values, maxFilterValues, func(values []string) error {
-		s.fail(values, s.reader.describeInstances(ctx, func(in *types.Instance) {
+	// A chunk's pages come one after another, so the largest chunk sets the time of the read.
+	chunks := max(1, (len(values)+maxFilterValues-1)/maxFilterValues)
+	return inChunks(values, max(1, (len(values)+chunks-1)/chunks), func(values []string) error {
+		s.fail(values, s.reader.describeInstances(observedFields.In(ctx), func(in *types.Instance) {
 			instance := s.interner.instance(in)
 			s.mu.Lock()
 			defer s.mu.Unlock()

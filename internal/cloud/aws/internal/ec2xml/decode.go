@@ -18,8 +18,8 @@ import (
 )
 
 // decode fills a struct from the children of a document's root. The struct keeps no reference to the document.
-func decode(document []byte, into reflect.Value) error {
-	d := &decoder{lexer: lexer.NewLexer(parse.NewInputBytes(document))}
+func decode(document []byte, into reflect.Value, selection *Selection) error {
+	d := &decoder{selection: selection, lexer: lexer.NewLexer(parse.NewInputBytes(document))}
 	if _, found := d.nextChild(); found {
 		d.element(into)
 	}
@@ -28,7 +28,8 @@ func decode(document []byte, into reflect.Value) error {
 
 // A decoder walks a document. After an error it finds no more elements, so that every loop ends.
 type decoder struct {
-	lexer *lexer.Lexer
+	selection *Selection
+	lexer     *lexer.Lexer
 	// chars has the text that nextChild has passed over.
 	chars []byte
 	err   error
@@ -91,10 +92,14 @@ func (d *decoder) text() string {
 	return string(d.chars)
 }
 
-var timeType = reflect.TypeFor[time.Time]()
+var timeType, textType = reflect.TypeFor[time.Time](), reflect.TypeFor[*string]()
 
 // element decodes the current element into v, and leaves it.
 func (d *decoder) element(v reflect.Value) {
+	if v.Type() == textType { // most elements, for which reflection is worth sparing
+		v.Set(reflect.ValueOf(new(d.text())))
+		return
+	}
 	if v.Kind() == reflect.Pointer {
 		v.Set(reflect.New(v.Type().Elem()))
 		v = v.Elem()
@@ -122,9 +127,9 @@ func (d *decoder) list(v reflect.Value) {
 }
 
 func (d *decoder) structure(v reflect.Value) {
-	fields := fieldsOf(v.Type())
+	fields := d.selection.fieldsOf(v.Type())
 	for name, found := d.nextChild(); found; name, found = d.nextChild() {
-		if index, known := fields.find(name); known {
+		if index, wanted := fields.find(name); wanted {
 			d.element(v.Field(index))
 		} else {
 			d.skip()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
@@ -55,7 +56,7 @@ func TestEveryFieldHasTheElementThatTheSDKReads(t *testing.T) {
 			}
 			for _, match := range matches {
 				field, _ := of.FieldByName(match[2])
-				if index, known := fieldsOf(of).find([]byte(match[1])); !known || index != field.Index[0] {
+				if index, known := everything.fieldsOf(of).find([]byte(match[1])); !known || index != field.Index[0] {
 					t.Errorf("<%s> does not lead to %v.%s", match[1], of, field.Name)
 				}
 				check(field.Type)
@@ -105,6 +106,16 @@ func TestAReplyDecodesAsInTheSDK(t *testing.T) {
 	if got.ResultMetadata = want.ResultMetadata; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
+}
+
+func TestASelectionLeavesOutOnlyWhatItDoesNotName(t *testing.T) {
+	selection, got := Select(map[reflect.Type][]string{reflect.TypeFor[types.Instance](): {"InstanceId", "Tags"}}), new(ec2.DescribeInstancesOutput)
+	expect.NoError(t, decode([]byte(sample), reflect.ValueOf(got).Elem(), selection))
+	whole := expect.Must(describe(t, http.StatusOK, sample)).Reservations[0].Instances[0]
+	if want := (types.Instance{InstanceId: whole.InstanceId, Tags: whole.Tags}); !reflect.DeepEqual(got.Reservations[0].Instances[0], want) {
+		t.Errorf("got %+v, want %+v", got.Reservations[0].Instances[0], want)
+	}
+	expect.Equal(t, "the token", aws.ToString(got.NextToken), "more")
 }
 
 // A reply that seemed to lack instances would have them written off.

@@ -59,7 +59,7 @@ func (d *deserializer) HandleDeserialize(ctx context.Context, in middleware.Dese
 	defer buffers.Put(body)
 	body.Reset()
 	if _, err = body.ReadFrom(reply.Body); err == nil {
-		err = decode(body.Bytes(), result.Elem())
+		err = decode(body.Bytes(), result.Elem(), selectionOf(ctx))
 	}
 	if err != nil {
 		return out, metadata, &smithy.DeserializationError{Err: err}

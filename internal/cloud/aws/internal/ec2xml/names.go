@@ -2,7 +2,10 @@ package ec2xml
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -43,29 +46,59 @@ func elementsFor(owner reflect.Type, field reflect.StructField) []string {
 // fields has the index of a struct's field for each name of an element: in lower case, and as EC2 usually spells it.
 type fields map[string]int
 
+// unwanted stands for the index of a field that is not selected.
+const unwanted = -1
+
 // find ignores case, as the SDK does.
-func (f fields) find(name []byte) (index int, known bool) {
-	if index, known = f[string(name)]; !known {
+func (f fields) find(name []byte) (index int, wanted bool) {
+	index, known := f[string(name)]
+	if !known {
 		index, known = f[string(bytes.ToLower(name))]
 	}
-	return index, known
+	return index, known && index != unwanted
 }
 
-var fieldsByType sync.Map // from reflect.Type to fields
+// A Selection says which fields are decoded. It is safe for concurrent use.
+type Selection struct {
+	only   map[reflect.Type][]string
+	byType sync.Map // from reflect.Type to fields
+}
 
-func fieldsOf(t reflect.Type) fields {
-	if known, ok := fieldsByType.Load(t); ok {
+var everything = new(Selection)
+
+// Select leaves out all but the named fields of some types. Other types are decoded whole.
+func Select(only map[reflect.Type][]string) *Selection { return &Selection{only: only} }
+
+type selectionKey struct{}
+
+// In returns a context whose calls decode only the selection.
+func (s *Selection) In(ctx context.Context) context.Context {
+	return context.WithValue(ctx, selectionKey{}, s)
+}
+
+func selectionOf(ctx context.Context) *Selection {
+	s, _ := ctx.Value(selectionKey{}).(*Selection)
+	return cmp.Or(s, everything)
+}
+
+func (s *Selection) fieldsOf(t reflect.Type) fields {
+	if known, ok := s.byType.Load(t); ok {
 		return known.(fields)
 	}
 	all := fields{}
 	for field := range t.Fields() {
+		index := field.Index[0]
+		if only, limited := s.only[t]; limited && !slices.Contains(only, field.Name) {
+			index = unwanted
+		}
 		for _, name := range elementsFor(t, field) {
+			lower, usual := strings.ToLower(name), strings.ToLower(name[:1])+name[1:]
 			// PrivateIpAddress keeps its name, though that is also the singular of a list beside it.
-			if _, taken := all[strings.ToLower(name)]; field.IsExported() && (!taken || name == field.Name) {
-				all[strings.ToLower(name)], all[strings.ToLower(name[:1])+name[1:]] = field.Index[0], field.Index[0]
+			if _, taken := all[lower]; field.IsExported() && (!taken || name == field.Name) {
+				all[lower], all[usual] = index, index
 			}
 		}
 	}
-	fieldsByType.Store(t, all)
+	s.byType.Store(t, all)
 	return all
 }
