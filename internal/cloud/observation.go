@@ -21,6 +21,8 @@ const (
 type Query struct {
 	// Groups has the ids of fleets and Spot Instance requests.
 	Groups []string
+	// Size is about how many instances EC2 will list for them. It only helps to plan the calls.
+	Size int
 	// Instances are read whether or not a group still names them. A Spot
 	// Instance request forgets its instance when it reopens.
 	Instances []InstanceRef

@@ -68,8 +68,14 @@ func (s *batchRead) readGroups(ctx context.Context) {
 func (s *batchRead) readInstances(ctx context.Context) {
 	readable := lists.Filter(slices.Concat(slices.Collect(maps.Values(s.ids))...), func(id string) bool { return s.failed[id] == nil })
 	fleets := byKind(readable)
+	sizes := map[spotdv1.Kind]int{}
+	for _, q := range s.queries {
+		if len(q.Groups) > 0 {
+			sizes[cloud.KindOf(q.Groups[0])] += q.Size
+		}
+	}
 	_ = forEach(slices.Collect(maps.Keys(FleetTags)), func(kind spotdv1.Kind) error {
-		return s.readMatching(ctx, "tag:"+FleetTags[kind], fleets[kind])
+		return s.readMatching(ctx, "tag:"+FleetTags[kind], fleets[kind], sizes[kind])
 	})
 
 	var rest []string
@@ -83,14 +89,21 @@ func (s *batchRead) readInstances(ctx context.Context) {
 			}
 		}
 	}
-	_ = s.readMatching(ctx, "instance-id", rest)
+	_ = s.readMatching(ctx, "instance-id", rest, len(rest))
 }
 
-// readMatching reads the instances that match any of a filter's values.
-func (s *batchRead) readMatching(ctx context.Context, filterName string, values []string) error {
-	// A chunk's pages come one after another, so the largest chunk sets the time of the read.
-	chunks := max(1, (len(values)+maxFilterValues-1)/maxFilterValues)
-	return inChunks(values, max(1, (len(values)+chunks-1)/chunks), func(values []string) error {
+// chunkSize returns how many of a filter's values go in one listing, if all match some number of instances.
+// The pages of a listing come one after another, so a long one is split, at the cost of a few more calls.
+func chunkSize(values, instances int) int {
+	const shortListing, enoughListings = 2 * pageSize, 4
+	dividedUp := func(n, by int) int { return max(1, (n+by-1)/by) }
+	listings := max(dividedUp(values, maxFilterValues), min(dividedUp(instances, shortListing), enoughListings))
+	return dividedUp(values, listings)
+}
+
+// readMatching reads the instances that match any of a filter's values, of which there are about expected.
+func (s *batchRead) readMatching(ctx context.Context, filterName string, values []string, expected int) error {
+	return inChunks(values, chunkSize(len(values), expected), func(values []string) error {
 		s.fail(values, s.reader.describeInstances(observedFields.In(ctx), func(in *types.Instance) {
 			instance := s.interner.instance(in)
 			s.mu.Lock()

@@ -407,3 +407,11 @@ func TestTroubleShowsWhileTheTargetKeepsChanging(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyALongListingIsSplit(t *testing.T) {
+	for _, tc := range []struct{ fleets, instances, want int }{
+		{0, 0, 1}, {100, 1000, 100}, {1, 50_000, 1}, {300, 0, 150}, {300, 6000, 100}, {100, 50_000, 25}, {1000, 100_000, 200},
+	} {
+		expect.Equal(t, fmt.Sprint("the fleets in a listing, for ", tc), chunkSize(tc.fleets, tc.instances), tc.want)
+	}
+}

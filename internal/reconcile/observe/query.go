@@ -27,7 +27,7 @@ type Extras struct {
 // Query says what to read for a request's next decision. It adds the extras that are under suspicion.
 func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 	clock := record.Clock{Now: now}
-	q := cloud.Query{StatusChecks: true, TemplateVersions: extras.TemplateVersions, Ready: func(id string) bool { return needsNoDetails(r.Member(id), clock) }}
+	q := cloud.Query{Size: len(r.Members), StatusChecks: true, TemplateVersions: extras.TemplateVersions, Ready: func(id string) bool { return needsNoDetails(r.Member(id), clock) }}
 	unlisted := map[string]bool{} // groups that no longer lead to their instances
 	occupied := map[string]bool{}
 	present := lists.Filter(r.Members, func(m *statepb.Member) bool { return m.EndTime == nil })
