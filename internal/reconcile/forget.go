@@ -18,7 +18,7 @@ func forget(s actions.Step) {
 			surplus[u.ID] = s.Plan.Fates[i] == capacity.Leave
 		}
 		for _, m := range d.Members {
-			occupied[m.Group] = occupied[m.Group] || m.Edited() // it stays for one more commit, so that the ledger sees its end
+			occupied[m.Group] = occupied[m.Group] || d.HasEdited(m) // it stays for one more commit, so that the ledger sees its end
 		}
 		d.ForgetGroups(func(g *record.Group) bool {
 			return g.Phase == record.GroupClosed && !occupied[g] && g.Launches.GetAwaited() == 0 && g.GapTime == nil && (!s.Goal.Keeps(g) || surplus[g.ID()])

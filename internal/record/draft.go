@@ -142,6 +142,9 @@ func (d *Draft) Member(id string) *Member {
 	return d.Members[i]
 }
 
+// HasEdited reports whether the draft has changed a member.
+func (d *Draft) HasEdited(m *Member) bool { return m.copied }
+
 // AddMembers records instances that EC2 ties to groups, with no facts yet.
 func (d *Draft) AddMembers(groupOf map[string]*Group) {
 	for id, g := range groupOf {

@@ -33,9 +33,6 @@ func (m *Member) Edit() *statepb.Member {
 	return m.Member
 }
 
-// Edited reports whether the draft has changed it.
-func (m *Member) Edited() bool { return m.copied }
-
 // ID is EC2's id.
 func (m *Member) ID() string { return m.Instance.Id }
 

@@ -36,7 +36,7 @@ func finishRemoval(q *queue) bool {
 	}
 	memberLeft := func(m *record.Member) bool {
 		if m.Ended() {
-			return m.Edited() // it stays for one more commit, so that the ledger sees its end
+			return d.HasEdited(m) // it stays for one more commit, so that the ledger sees its end
 		}
 		return !keepsInstances(d) || !m.Gone() && (m.Ending() || m.Retirement == record.Unanswered)
 	}

@@ -145,7 +145,7 @@ func guessEnds(d *record.Draft, members []*record.Member, seen *cloud.Group) (gu
 			if left := leftRequestAt(m, seen); left > m.RunStart {
 				m.Edit().RunEnd = min(m.RunEnd, left)
 			}
-		case m.RunEnd != 0 && m.Edited(): // its end is known, so its successor is no other's
+		case m.RunEnd != 0 && d.HasEdited(m): // its end is known, so its successor is no other's
 			if i, _ := slices.BinarySearch(starts, m.RunEnd); i < len(starts) {
 				starts = slices.Delete(starts, i, i+1)
 			}
