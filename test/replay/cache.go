@@ -123,7 +123,7 @@ func (c *cachedCall) HandleDeserialize(ctx context.Context, in middleware.Deseri
 	_, err = io.ReadFull(response.Body, body)
 	c.now.body = bytes.Replace(body, []byte(response.Header.Get("X-Amzn-Requestid")), nil, 1)
 	if c.skipsParsing() {
-		body = nil
+		body = []byte("<Response/>")
 	}
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	return out, md, err

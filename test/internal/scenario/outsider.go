@@ -30,10 +30,13 @@ type Outsider struct {
 	http *http.Client
 }
 
+// maxAttempts gets a call past the hostile profile's server errors.
+const maxAttempts = 10
+
 func newOutsider(t *testing.T, sim *ec2sim.Sim) Outsider {
 	config := aws.Config{
 		Region: "us-east-1", BaseEndpoint: new(endpoint), HTTPClient: sim.Client(),
-		Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""), RetryMaxAttempts: 10,
+		Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""), RetryMaxAttempts: maxAttempts,
 	}
 	return Outsider{ec2.NewFromConfig(config), elb.NewFromConfig(config), t, ssm.NewFromConfig(config), sim.Client()}
 }
@@ -45,13 +48,16 @@ func (o Outsider) Call(action string, params map[string]string) {
 	for key, value := range params {
 		form.Set(key, value)
 	}
-	response, err := o.http.PostForm(endpoint, form)
-	if err != nil {
-		o.t.Fatal(err)
-	}
-	defer response.Body.Close()
-	if body := Must(io.ReadAll(response.Body))(o.t); response.StatusCode != http.StatusOK {
-		o.t.Fatalf("%s: %s", action, body)
+	for attempt := 1; ; attempt++ {
+		response := Must(o.http.PostForm(endpoint, form))(o.t)
+		body := Must(io.ReadAll(response.Body))(o.t)
+		response.Body.Close()
+		switch {
+		case response.StatusCode == http.StatusOK:
+			return
+		case response.StatusCode < http.StatusInternalServerError || attempt == maxAttempts:
+			o.t.Fatalf("%s: %s", action, body)
+		}
 	}
 }
 
