@@ -49,7 +49,10 @@ func (o Outsider) Call(action string, params map[string]string) {
 		form.Set(key, value)
 	}
 	for attempt := 1; ; attempt++ {
-		response := Must(o.http.PostForm(endpoint, form))(o.t)
+		response, err := o.http.PostForm(endpoint, form)
+		if err != nil {
+			o.t.Fatal(err)
+		}
 		body := Must(io.ReadAll(response.Body))(o.t)
 		response.Body.Close()
 		switch {
