@@ -21,6 +21,9 @@ const (
 type Query struct {
 	// Groups has the ids of fleets and Spot Instance requests.
 	Groups []string
+	// Search asks for the launch templates whose TagRequest is this name, whatever their
+	// TagOwner. It also adds to Groups those with that tag that may still have instances.
+	Search string
 	// Size is about how many instances EC2 will list for them. It only helps to plan the calls.
 	Size int
 	// Instances are read whether or not a group still names them. A Spot
@@ -75,6 +78,8 @@ type Observation struct {
 	Err *Error
 	// Groups were read before Instances.
 	Groups map[string]*Group
+	// Found is nil unless the query has a Search.
+	Found *Found
 	// Instances has the groups' members by id, ended ones included.
 	Instances map[string]*Instance
 	// ChecksErr is set if status checks or target health could not be read.
@@ -96,6 +101,11 @@ type Observation struct {
 	Runs map[string]map[string]Run
 
 	Attachments Attachments
+}
+
+// Found is the result of a search by tag. Its groups are among those of the Observation.
+type Found struct {
+	Templates []Tagged
 }
 
 // A Run is what a fleet's history says of an instance's last launch and of its end. What it does not say is zero.
@@ -189,6 +199,8 @@ type Group struct {
 	Fulfilled float64
 	// DefaultType gets the part of a fleet's total that no target claims.
 	DefaultType statepb.CapacityType
+	// Interruption is what becomes of its instances when EC2 reclaims them.
+	Interruption spotdv1.InterruptionBehavior
 	// Filled is set if a fleet's activity status is fulfilled.
 	Filled bool
 	// Overrides has a fleet's pools, with templates by id and number (0 for an

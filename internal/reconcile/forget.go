@@ -12,7 +12,8 @@ import (
 // forget drops what can no longer matter, so that a record does not grow with its age.
 func forget(s actions.Step) {
 	d := s.Draft
-	if slices.ContainsFunc(d.Groups, func(g *record.Group) bool { return g.Phase == record.GroupClosed }) {
+	// While reads search by tag, a stale one would bring a forgotten group back.
+	if !d.Recovering() && slices.ContainsFunc(d.Groups, func(g *record.Group) bool { return g.Phase == record.GroupClosed }) {
 		occupied, surplus := d.Occupied(), map[string]bool{}
 		for i, u := range s.Plan.Units {
 			surplus[u.ID] = s.Plan.Fates[i] == capacity.Leave

@@ -203,10 +203,13 @@ func (e *modelEC2) observe() *cloud.Observation {
 	o := &cloud.Observation{
 		At: e.now, Groups: make(map[string]*cloud.Group, len(e.groups)), Instances: make(map[string]*cloud.Instance, len(e.instances)),
 		TargetGroups: map[string]cloud.TargetGroup{targetGroup: {Targets: targets, DrainDelay: new(drainDelay)}}, TemplatesRead: true,
+		Found: &cloud.Found{},
 	}
 	for _, id := range slices.Sorted(maps.Keys(e.templates)) {
 		if e.templates[id] == nil {
 			o.MissingTemplates = append(o.MissingTemplates, &statepb.TemplateRef{Id: id})
+		} else {
+			o.Found.Templates = append(o.Found.Templates, cloud.Tagged{ID: id, Owner: owner})
 		}
 	}
 	for _, g := range e.groups {
@@ -215,6 +218,12 @@ func (e *modelEC2) observe() *cloud.Observation {
 			seen.Targets, seen.Overrides = g.targets, g.overrides
 		} else if g.instance != nil && g.instance.exists() {
 			seen.InstanceID = g.instance.ID
+		}
+		if g.fallback {
+			seen.DefaultType = statepb.CapacityType_CAPACITY_TYPE_ON_DEMAND
+		}
+		if g.stops {
+			seen.Interruption = spotdv1.InterruptionBehavior_INTERRUPTION_BEHAVIOR_STOP
 		}
 	}
 	for _, i := range e.instances {
@@ -294,7 +303,7 @@ func (e *modelEC2) Create(_ context.Context, intent *statepb.Intent) (cloud.Crea
 	}
 	created, repeated := e.made[intent.Token]
 	add := func(g *modelGroup, shape *spotdv1.Spec) {
-		g.id = fmt.Sprintf("%s-%03d", map[spotdv1.Kind]string{1: "fleet", 2: "sfr", 3: "request"}[shape.Kind], len(e.made)*100+len(created.Groups))
+		g.id = fmt.Sprintf("%s-%03d", map[spotdv1.Kind]string{1: "fleet", 2: "sfr", 3: "sir"}[shape.Kind], len(e.made)*100+len(created.Groups))
 		g.stops, g.balanced = shape.InterruptionBehavior == spotdv1.InterruptionBehavior_INTERRUPTION_BEHAVIOR_STOP, len(shape.Fleet.GetTargetGroups()) > 0
 		e.groups, created.Groups = append(e.groups, g), append(created.Groups, g.id)
 	}

@@ -56,6 +56,8 @@ type instanceHistory struct {
 	retired     spotdv1.RetireReason
 	// standIn is whether it was launched, since the last rest, beside one that drains. It may turn out to be surplus.
 	standIn bool
+	// unknownTargets is set if a restore has lost the spec that named its target group.
+	unknownTargets bool
 	// named is whether a client has asked for it to be retired.
 	named          bool
 	protectedUntil time.Time
@@ -312,7 +314,7 @@ func (j *judge) terminated(i *modelInstance) {
 		j.failf("%s was ended while its request would launch another", i.ID)
 	case serving && timeout > 0 && !hookOver:
 		j.failf("%s was ended before its drain hook was over", i.ID)
-	case serving && (i.registered || j.ec2.now.Sub(i.deregistered) < drainDelay):
+	case serving && !h.unknownTargets && (i.registered || j.ec2.now.Sub(i.deregistered) < drainDelay):
 		j.failf("%s was ended before its target group had drained", i.ID)
 	}
 }

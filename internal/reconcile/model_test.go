@@ -24,7 +24,10 @@ var (
 	firstSeed = flag.Uint64("seed", 0, "the seed of the first history")
 )
 
-const tickTime = 10 * time.Second
+const (
+	tickTime = 10 * time.Second
+	owner    = "store-1"
+)
 
 // TestModel runs seeded histories against the reconciler. Users edit, scale, hold,
 // protect, retire, pause, restore, delete and release; a metric moves and fails; others change EC2;
@@ -40,6 +43,13 @@ func TestModel(t *testing.T) {
 				newHistory(t, seed).run()
 			}
 		})
+	}
+}
+
+// TestModelHistoriesThatHaveFoundFaults runs seeds from beyond the default range.
+func TestModelHistoriesThatHaveFoundFaults(t *testing.T) {
+	for _, seed := range []uint64{9367} {
+		newHistory(t, seed).run()
 	}
 }
 
@@ -91,7 +101,7 @@ func newHistory(t *testing.T, seed uint64) *history {
 func oneOf[T any](h *history, choices ...T) T { return choices[h.random.IntN(len(choices))] }
 
 func (h *history) env() reconcile.Env {
-	return reconcile.Env{Owner: "store-1", DaemonStart: h.started, Now: h.ec2.now, Stopping: h.stopping, Samples: h.samples()}
+	return reconcile.Env{Owner: owner, DaemonStart: h.started, Now: h.ec2.now, Stopping: h.stopping, Samples: h.samples()}
 }
 
 func (h *history) notef(format string, args ...any) {

@@ -10,6 +10,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/reconcile"
 	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/spec"
@@ -292,23 +293,14 @@ func (h *history) drift() {
 	}
 }
 
-// restore goes back to the state as it was at the last rest. The user removes what has been made since.
+// restore goes back to the state as it was at the last rest.
 func (h *history) restore() {
 	if h.backup == nil {
 		return
 	}
 	h.notef("RESTORE")
 	h.record, h.spec, h.started, h.drifted, h.ec2.late = record.Restore(h.backup, h.ec2.now), h.backupSpec, h.ec2.now, true, nil
-	h.ec2.groups = slices.DeleteFunc(h.ec2.groups, func(g *modelGroup) bool {
-		return !slices.ContainsFunc(h.record.Progress.Groups, func(known *statepb.Group) bool { return known.Public.Id == g.id })
-	})
-	h.ec2.instances = slices.DeleteFunc(h.ec2.instances, func(i *modelInstance) bool { return h.ec2.group(i.Group) == nil })
 	h.ec2.past, h.lastStatus, h.lastRead = nil, "", time.Time{}
-	for id := range h.ec2.templates {
-		if id != h.record.Progress.TemplateId {
-			h.ec2.templates[id] = nil
-		}
-	}
 
 	j := h.judge
 	h.demand = demand{jobs: h.demand.jobs}
@@ -321,10 +313,36 @@ func (h *history) restore() {
 	if h.spec.Scaling != nil {
 		j.allow()
 	}
+	h.allowForNewGroups()
 	for range 7 {
 		h.pass()
 	}
 	h.togglePause()
+}
+
+// allowForNewGroups has the manual's two exceptions for the groups that were made since the backup. A replacement
+// that was under way is finished, as is one that the backup's spec calls for, and target groups that it lacks are not drained.
+func (h *history) allowForNewGroups() {
+	isNew := func(g *modelGroup) bool {
+		return !slices.ContainsFunc(h.record.Progress.Groups, func(known *statepb.Group) bool { return known.Public.Id == g.id })
+	}
+	if !slices.ContainsFunc(h.ec2.groups, isNew) {
+		return
+	}
+	openFleets := 0
+	for _, g := range h.ec2.groups {
+		if g.fleet && !g.cancelled {
+			openFleets++
+		}
+	}
+	weights := func(pools []*statepb.Pool) []float64 { return lists.Map(pools, record.WeightOf) }
+	for _, i := range h.ec2.instances {
+		g := i.group
+		differs := g.fallback || cloud.KindOf(g.id) != h.spec.Kind || g.stops != (h.spec.InterruptionBehavior == stop) ||
+			g.fleet && !slices.Equal(weights(record.PoolsOf(&statepb.Config{Overrides: g.overrides})), weights(h.record.InForce().Resolved.Pools))
+		h.judge.asked = h.judge.asked || i.exists() && (g.cancelled || openFleets > 1 || differs)
+		i.history.unknownTargets = isNew(g) && len(h.spec.Fleet.GetTargetGroups()) == 0
+	}
 }
 
 // shutDown stops spotd in good order, which must leave the fleet fit to do without it, and starts it again.

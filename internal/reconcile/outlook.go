@@ -11,6 +11,7 @@ import (
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/reconcile/actions"
 	"github.com/spotd-project/spotd/internal/reconcile/capacity"
+	"github.com/spotd-project/spotd/internal/reconcile/goal"
 	"github.com/spotd-project/spotd/internal/reconcile/observe"
 	"github.com/spotd-project/spotd/internal/record"
 	"github.com/spotd-project/spotd/internal/spec"
@@ -35,7 +36,7 @@ type outlook struct {
 func lookAhead(env Env, r *record.Record, consented map[string]bool, trims bool, uncounted float64, prices map[cloud.PoolKey]cloud.Price) *outlook {
 	d := open(env, r)
 	observe.Prices(d, prices)
-	o := &outlook{Step: advance(env, d), unseen: map[string]bool{}}
+	o := &outlook{Step: advanceWith(goal.Options{Foresee: true}, env, d), unseen: map[string]bool{}}
 	in := &o.Plan.Input
 	in.Surge, in.Frozen = float64(o.Goal.Surge), d.Deleting() || d.Expired()
 	if o.Goal.Job == nil { // no change ends what a job is launching

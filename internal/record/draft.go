@@ -69,6 +69,7 @@ func Open(r *Record, own map[string]string, clock Clock) *Draft {
 		members[i] = Member{Member: m, Group: d.groups[m.Instance.Group], draft: d}
 		d.Members[i] = &members[i]
 	}
+	MatchFingerprints(d)
 	AddressesOf(d).update()
 	return d
 }

@@ -94,7 +94,7 @@ func FollowsAlias(g *statepb.Group) bool {
 // UnitSize returns how much of the request's capacity it counts as one unit.
 func (g *Group) UnitSize() spec.UnitSize { return spec.UnitSize(g.CapacityPerUnit) }
 
-// Outgrow notes that its unit size is too small for the active revision, so that a new fleet takes its place.
+// Outgrow notes that it does not do for the active revision, whatever its shape, so that another group takes its place.
 func (g *Group) Outgrow() { g.OutgrownRevision, g.described = g.draft.Active.Revision, false }
 
 // Sent returns what it has, or will have once EC2 has caught up.
@@ -185,7 +185,7 @@ func (g *Group) end(failed bool) {
 	g.EndTime, g.EndGeneration = d.Stamp(), d.Request.Generation
 	g.Change, g.Resend, g.Unanswered, g.Trouble, g.OtherTroubles = nil, nil, nil, nil, nil
 	switch {
-	case !g.Open() || d.Deleting() || !d.Passed(g.CancelTime, CallLife):
+	case !g.Open() || d.Deleting() || !d.Passed(g.CancelTime, CallLife) || g.replacedBeforeRestore():
 		g.EndReason = EndedByCancel
 	case failed:
 		g.EndReason = EndedByFailure
@@ -195,6 +195,12 @@ func (g *Group) end(failed bool) {
 		g.EndReason = EndedByOthers
 		g.Emit(spotdv1.EventType_EVENT_TYPE_DRIFT, "was cancelled outside spotd")
 	}
+}
+
+// replacedBeforeRestore reports whether an end that has just shown is taken for spotd's own doing, between a backup and its restore.
+func (g *Group) replacedBeforeRestore() bool {
+	d := g.draft
+	return d.Progress.Recovery.GetFound() && (d.Halted() || d.AwaitsSearch() || g.Public.State == Purged)
 }
 
 // ForgetTrouble drops what EC2 has said so far, which was about another shortfall or other pools.

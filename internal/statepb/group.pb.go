@@ -260,9 +260,12 @@ type Group struct {
 	AdoptedTemplates []*TemplateRef `protobuf:"bytes,43,rep,name=adopted_templates,json=adoptedTemplates,proto3" json:"adopted_templates,omitempty"`
 	// Whether it has launch specifications, which cannot be changed.
 	Inline bool `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
+	// Set if it was found after a restore, and no spec that has been in force since
+	// has had its fingerprint. Until one has, its shape and its pool are guesses.
+	UnmatchedFingerprint *string `protobuf:"bytes,49,opt,name=unmatched_fingerprint,json=unmatchedFingerprint,proto3,oneof" json:"unmatched_fingerprint,omitempty"`
 	// How much of the request's capacity EC2 counts as one unit; 0 means 1.
 	CapacityPerUnit int32 `protobuf:"varint,40,opt,name=capacity_per_unit,json=capacityPerUnit,proto3" json:"capacity_per_unit,omitempty"`
-	// The revision for which EC2's limit on its target proved too low, if any.
+	// The revision that it cannot serve although its shape fits, as when EC2's limit on its target proved too low.
 	OutgrownRevision int64 `protobuf:"varint,41,opt,name=outgrown_revision,json=outgrownRevision,proto3" json:"outgrown_revision,omitempty"`
 	// That of an adopted fleet, once a read has shown it.
 	DefaultType CapacityType `protobuf:"varint,42,opt,name=default_type,json=defaultType,proto3,enum=spotd.state.v1.CapacityType" json:"default_type,omitempty"`
@@ -514,6 +517,13 @@ func (x *Group) GetInline() bool {
 		return x.Inline
 	}
 	return false
+}
+
+func (x *Group) GetUnmatchedFingerprint() string {
+	if x != nil && x.UnmatchedFingerprint != nil {
+		return *x.UnmatchedFingerprint
+	}
+	return ""
 }
 
 func (x *Group) GetCapacityPerUnit() int32 {
@@ -912,7 +922,7 @@ var File_group_proto protoreflect.FileDescriptor
 
 const file_group_proto_rawDesc = "" +
 	"\n" +
-	"\vgroup.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\fintent.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x9c\x0e\n" +
+	"\vgroup.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\fintent.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\xf0\x0e\n" +
 	"\x05Group\x12'\n" +
 	"\x06public\x18\x01 \x01(\v2\x0f.spotd.v1.GroupR\x06public\x12$\n" +
 	"\x05shape\x18\x02 \x01(\v2\x0e.spotd.v1.SpecR\x05shape\x12;\n" +
@@ -949,13 +959,15 @@ const file_group_proto_rawDesc = "" +
 	"\aadopted\x18\x16 \x01(\bR\aadopted\x12E\n" +
 	"\x11adopted_overrides\x18\x14 \x03(\v2\x18.spotd.state.v1.OverrideR\x10adoptedOverrides\x12H\n" +
 	"\x11adopted_templates\x18+ \x03(\v2\x1b.spotd.state.v1.TemplateRefR\x10adoptedTemplates\x12\x16\n" +
-	"\x06inline\x18\x15 \x01(\bR\x06inline\x12*\n" +
+	"\x06inline\x18\x15 \x01(\bR\x06inline\x128\n" +
+	"\x15unmatched_fingerprint\x181 \x01(\tH\x00R\x14unmatchedFingerprint\x88\x01\x01\x12*\n" +
 	"\x11capacity_per_unit\x18( \x01(\x05R\x0fcapacityPerUnit\x12+\n" +
 	"\x11outgrown_revision\x18) \x01(\x03R\x10outgrownRevision\x12?\n" +
 	"\fdefault_type\x18* \x01(\x0e2\x1c.spotd.state.v1.CapacityTypeR\vdefaultType\x124\n" +
 	"\blaunches\x18. \x01(\v2\x18.spotd.state.v1.LaunchesR\blaunches\x12#\n" +
 	"\rcounted_until\x18/ \x01(\x03R\fcountedUntil\x125\n" +
-	"\bgap_time\x180 \x01(\v2\x1a.google.protobuf.TimestampR\agapTimeJ\x04\b\n" +
+	"\bgap_time\x180 \x01(\v2\x1a.google.protobuf.TimestampR\agapTimeB\x18\n" +
+	"\x16_unmatched_fingerprintJ\x04\b\n" +
 	"\x10\vJ\x04\b\f\x10\rJ\x04\b\x0e\x10\x0fJ\x04\b\x10\x10\x11J\x04\b\x12\x10\x13J\x04\b\x18\x10\x19\"\xc1\x01\n" +
 	"\bLaunches\x12\x18\n" +
 	"\aawaited\x18\x01 \x01(\x05R\aawaited\x12\x1f\n" +
@@ -1089,6 +1101,7 @@ func file_group_proto_init() {
 	file_desired_proto_init()
 	file_failure_proto_init()
 	file_intent_proto_init()
+	file_group_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -68,6 +68,7 @@ type Progress struct {
 	Tokens int64 `protobuf:"varint,22,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// The last restore that has been allowed for.
 	RestoreTime *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=restore_time,json=restoreTime,proto3" json:"restore_time,omitempty"`
+	Recovery    *Recovery              `protobuf:"bytes,42,opt,name=recovery,proto3" json:"recovery,omitempty"`
 	// Unset until the target has first been ready.
 	Uptime  *Uptime  `protobuf:"bytes,30,opt,name=uptime,proto3" json:"uptime,omitempty"`
 	Job     *Job     `protobuf:"bytes,37,opt,name=job,proto3" json:"job,omitempty"`
@@ -314,6 +315,13 @@ func (x *Progress) GetRestoreTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Progress) GetRecovery() *Recovery {
+	if x != nil {
+		return x.Recovery
+	}
+	return nil
+}
+
 func (x *Progress) GetUptime() *Uptime {
 	if x != nil {
 		return x.Uptime
@@ -356,6 +364,61 @@ func (x *Progress) GetDiskLoss() *DiskLoss {
 	return nil
 }
 
+// The search, after a restore, for the groups that were made since the backup.
+type Recovery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When the first read searched for them. Nothing is launched before that.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Whether any has been found.
+	Found         bool `protobuf:"varint,2,opt,name=found,proto3" json:"found,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recovery) Reset() {
+	*x = Recovery{}
+	mi := &file_progress_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recovery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recovery) ProtoMessage() {}
+
+func (x *Recovery) ProtoReflect() protoreflect.Message {
+	mi := &file_progress_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recovery.ProtoReflect.Descriptor instead.
+func (*Recovery) Descriptor() ([]byte, []int) {
+	return file_progress_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Recovery) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Recovery) GetFound() bool {
+	if x != nil {
+		return x.Found
+	}
+	return false
+}
+
 // The capacity that a request aims at, and who set it.
 type Target struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -386,7 +449,7 @@ type Target struct {
 
 func (x *Target) Reset() {
 	*x = Target{}
-	mi := &file_progress_proto_msgTypes[1]
+	mi := &file_progress_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +461,7 @@ func (x *Target) String() string {
 func (*Target) ProtoMessage() {}
 
 func (x *Target) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[1]
+	mi := &file_progress_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +474,7 @@ func (x *Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Target.ProtoReflect.Descriptor instead.
 func (*Target) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{1}
+	return file_progress_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Target) GetValue() *Targets {
@@ -506,7 +569,7 @@ type Scaling struct {
 
 func (x *Scaling) Reset() {
 	*x = Scaling{}
-	mi := &file_progress_proto_msgTypes[2]
+	mi := &file_progress_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -518,7 +581,7 @@ func (x *Scaling) String() string {
 func (*Scaling) ProtoMessage() {}
 
 func (x *Scaling) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[2]
+	mi := &file_progress_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -531,7 +594,7 @@ func (x *Scaling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scaling.ProtoReflect.Descriptor instead.
 func (*Scaling) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{2}
+	return file_progress_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Scaling) GetTarget() int32 {
@@ -590,7 +653,7 @@ type Need struct {
 
 func (x *Need) Reset() {
 	*x = Need{}
-	mi := &file_progress_proto_msgTypes[3]
+	mi := &file_progress_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +665,7 @@ func (x *Need) String() string {
 func (*Need) ProtoMessage() {}
 
 func (x *Need) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[3]
+	mi := &file_progress_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +678,7 @@ func (x *Need) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Need.ProtoReflect.Descriptor instead.
 func (*Need) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{3}
+	return file_progress_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Need) GetCapacity() int32 {
@@ -652,7 +715,7 @@ type MetricFailure struct {
 
 func (x *MetricFailure) Reset() {
 	*x = MetricFailure{}
-	mi := &file_progress_proto_msgTypes[4]
+	mi := &file_progress_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +727,7 @@ func (x *MetricFailure) String() string {
 func (*MetricFailure) ProtoMessage() {}
 
 func (x *MetricFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[4]
+	mi := &file_progress_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +740,7 @@ func (x *MetricFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricFailure.ProtoReflect.Descriptor instead.
 func (*MetricFailure) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{4}
+	return file_progress_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *MetricFailure) GetMetric() string {
@@ -721,7 +784,7 @@ type KnownBlueprint struct {
 
 func (x *KnownBlueprint) Reset() {
 	*x = KnownBlueprint{}
-	mi := &file_progress_proto_msgTypes[5]
+	mi := &file_progress_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +796,7 @@ func (x *KnownBlueprint) String() string {
 func (*KnownBlueprint) ProtoMessage() {}
 
 func (x *KnownBlueprint) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[5]
+	mi := &file_progress_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +809,7 @@ func (x *KnownBlueprint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KnownBlueprint.ProtoReflect.Descriptor instead.
 func (*KnownBlueprint) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{5}
+	return file_progress_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *KnownBlueprint) GetId() int32 {
@@ -786,7 +849,7 @@ type TemplateVersion struct {
 
 func (x *TemplateVersion) Reset() {
 	*x = TemplateVersion{}
-	mi := &file_progress_proto_msgTypes[6]
+	mi := &file_progress_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +861,7 @@ func (x *TemplateVersion) String() string {
 func (*TemplateVersion) ProtoMessage() {}
 
 func (x *TemplateVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[6]
+	mi := &file_progress_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +874,7 @@ func (x *TemplateVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TemplateVersion.ProtoReflect.Descriptor instead.
 func (*TemplateVersion) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{6}
+	return file_progress_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TemplateVersion) GetVersion() int64 {
@@ -864,7 +927,7 @@ type TagSet struct {
 
 func (x *TagSet) Reset() {
 	*x = TagSet{}
-	mi := &file_progress_proto_msgTypes[7]
+	mi := &file_progress_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +939,7 @@ func (x *TagSet) String() string {
 func (*TagSet) ProtoMessage() {}
 
 func (x *TagSet) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[7]
+	mi := &file_progress_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +952,7 @@ func (x *TagSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TagSet.ProtoReflect.Descriptor instead.
 func (*TagSet) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{7}
+	return file_progress_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TagSet) GetTags() map[string]string {
@@ -931,7 +994,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_progress_proto_msgTypes[8]
+	mi := &file_progress_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1006,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[8]
+	mi := &file_progress_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1019,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{8}
+	return file_progress_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Rollout) GetGood() int64 {
@@ -1009,7 +1072,7 @@ type Fallback struct {
 
 func (x *Fallback) Reset() {
 	*x = Fallback{}
-	mi := &file_progress_proto_msgTypes[9]
+	mi := &file_progress_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1084,7 @@ func (x *Fallback) String() string {
 func (*Fallback) ProtoMessage() {}
 
 func (x *Fallback) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[9]
+	mi := &file_progress_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1097,7 @@ func (x *Fallback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fallback.ProtoReflect.Descriptor instead.
 func (*Fallback) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{9}
+	return file_progress_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Fallback) GetCapacity() int32 {
@@ -1084,7 +1147,7 @@ type Breaker struct {
 
 func (x *Breaker) Reset() {
 	*x = Breaker{}
-	mi := &file_progress_proto_msgTypes[10]
+	mi := &file_progress_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1159,7 @@ func (x *Breaker) String() string {
 func (*Breaker) ProtoMessage() {}
 
 func (x *Breaker) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[10]
+	mi := &file_progress_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1172,7 @@ func (x *Breaker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Breaker.ProtoReflect.Descriptor instead.
 func (*Breaker) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{10}
+	return file_progress_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Breaker) GetScore() int32 {
@@ -1170,7 +1233,7 @@ type PoolCooldown struct {
 
 func (x *PoolCooldown) Reset() {
 	*x = PoolCooldown{}
-	mi := &file_progress_proto_msgTypes[11]
+	mi := &file_progress_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1245,7 @@ func (x *PoolCooldown) String() string {
 func (*PoolCooldown) ProtoMessage() {}
 
 func (x *PoolCooldown) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[11]
+	mi := &file_progress_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1258,7 @@ func (x *PoolCooldown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolCooldown.ProtoReflect.Descriptor instead.
 func (*PoolCooldown) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{11}
+	return file_progress_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PoolCooldown) GetPool() *Pool {
@@ -1239,7 +1302,7 @@ type Drift struct {
 
 func (x *Drift) Reset() {
 	*x = Drift{}
-	mi := &file_progress_proto_msgTypes[12]
+	mi := &file_progress_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1314,7 @@ func (x *Drift) String() string {
 func (*Drift) ProtoMessage() {}
 
 func (x *Drift) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[12]
+	mi := &file_progress_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1327,7 @@ func (x *Drift) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drift.ProtoReflect.Descriptor instead.
 func (*Drift) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{12}
+	return file_progress_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Drift) GetKey() string {
@@ -1304,7 +1367,7 @@ type OneTime struct {
 
 func (x *OneTime) Reset() {
 	*x = OneTime{}
-	mi := &file_progress_proto_msgTypes[13]
+	mi := &file_progress_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1379,7 @@ func (x *OneTime) String() string {
 func (*OneTime) ProtoMessage() {}
 
 func (x *OneTime) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[13]
+	mi := &file_progress_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1392,7 @@ func (x *OneTime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OneTime.ProtoReflect.Descriptor instead.
 func (*OneTime) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{13}
+	return file_progress_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *OneTime) GetLaunchedCapacity() float64 {
@@ -1372,7 +1435,7 @@ type DiskLoss struct {
 
 func (x *DiskLoss) Reset() {
 	*x = DiskLoss{}
-	mi := &file_progress_proto_msgTypes[14]
+	mi := &file_progress_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1447,7 @@ func (x *DiskLoss) String() string {
 func (*DiskLoss) ProtoMessage() {}
 
 func (x *DiskLoss) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[14]
+	mi := &file_progress_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1460,7 @@ func (x *DiskLoss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskLoss.ProtoReflect.Descriptor instead.
 func (*DiskLoss) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{14}
+	return file_progress_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DiskLoss) GetInstance() string {
@@ -1433,7 +1496,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_progress_proto_msgTypes[15]
+	mi := &file_progress_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1508,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[15]
+	mi := &file_progress_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1521,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{15}
+	return file_progress_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Job) GetOutcomes() *v1.JobStatus {
@@ -1489,7 +1552,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_progress_proto_msgTypes[16]
+	mi := &file_progress_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1564,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_progress_proto_msgTypes[16]
+	mi := &file_progress_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1577,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_progress_proto_rawDescGZIP(), []int{16}
+	return file_progress_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Claim) GetTime() *timestamppb.Timestamp {
@@ -1535,7 +1598,7 @@ var File_progress_proto protoreflect.FileDescriptor
 
 const file_progress_proto_rawDesc = "" +
 	"\n" +
-	"\x0eprogress.proto\x12\x0espotd.state.v1\x1a\x10attachment.proto\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\vgroup.proto\x1a\fintent.proto\x1a\fmarket.proto\x1a\x16spotd/v1/request.proto\x1a\fuptime.proto\"\xd1\x0e\n" +
+	"\x0eprogress.proto\x12\x0espotd.state.v1\x1a\x10attachment.proto\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\vgroup.proto\x1a\fintent.proto\x1a\fmarket.proto\x1a\x16spotd/v1/request.proto\x1a\fuptime.proto\"\x87\x0f\n" +
 	"\bProgress\x12(\n" +
 	"\x06status\x18\x01 \x01(\v2\x10.spotd.v1.StatusR\x06status\x12.\n" +
 	"\x06target\x18\x18 \x01(\v2\x16.spotd.state.v1.TargetR\x06target\x121\n" +
@@ -1571,13 +1634,18 @@ const file_progress_proto_rawDesc = "" +
 	"\fread_failure\x18\x1a \x01(\v2\x17.spotd.state.v1.FailureR\vreadFailure\x12>\n" +
 	"\x0echecks_failure\x18\x1b \x01(\v2\x17.spotd.state.v1.FailureR\rchecksFailure\x12\x16\n" +
 	"\x06tokens\x18\x16 \x01(\x03R\x06tokens\x12=\n" +
-	"\frestore_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTime\x12.\n" +
+	"\frestore_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTime\x124\n" +
+	"\brecovery\x18* \x01(\v2\x18.spotd.state.v1.RecoveryR\brecovery\x12.\n" +
 	"\x06uptime\x18\x1e \x01(\v2\x16.spotd.state.v1.UptimeR\x06uptime\x12%\n" +
 	"\x03job\x18% \x01(\v2\x13.spotd.state.v1.JobR\x03job\x121\n" +
 	"\astorage\x18& \x01(\v2\x17.spotd.state.v1.StorageR\astorage\x125\n" +
 	"\taddresses\x18' \x03(\v2\x17.spotd.state.v1.AddressR\taddresses\x12H\n" +
 	"\x13attachments_failure\x18( \x01(\v2\x17.spotd.state.v1.FailureR\x12attachmentsFailure\x125\n" +
-	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\xeb\x02\n" +
+	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"[\n" +
+	"\bRecovery\x129\n" +
+	"\n" +
+	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x14\n" +
+	"\x05found\x18\x02 \x01(\bR\x05found\"\xeb\x02\n" +
 	"\x06Target\x12-\n" +
 	"\x05value\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\x05value\x12.\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x16.spotd.v1.TargetSourceR\x06source\x12.\n" +
@@ -1697,122 +1765,125 @@ func file_progress_proto_rawDescGZIP() []byte {
 	return file_progress_proto_rawDescData
 }
 
-var file_progress_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_progress_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_progress_proto_goTypes = []any{
 	(*Progress)(nil),              // 0: spotd.state.v1.Progress
-	(*Target)(nil),                // 1: spotd.state.v1.Target
-	(*Scaling)(nil),               // 2: spotd.state.v1.Scaling
-	(*Need)(nil),                  // 3: spotd.state.v1.Need
-	(*MetricFailure)(nil),         // 4: spotd.state.v1.MetricFailure
-	(*KnownBlueprint)(nil),        // 5: spotd.state.v1.KnownBlueprint
-	(*TemplateVersion)(nil),       // 6: spotd.state.v1.TemplateVersion
-	(*TagSet)(nil),                // 7: spotd.state.v1.TagSet
-	(*Rollout)(nil),               // 8: spotd.state.v1.Rollout
-	(*Fallback)(nil),              // 9: spotd.state.v1.Fallback
-	(*Breaker)(nil),               // 10: spotd.state.v1.Breaker
-	(*PoolCooldown)(nil),          // 11: spotd.state.v1.PoolCooldown
-	(*Drift)(nil),                 // 12: spotd.state.v1.Drift
-	(*OneTime)(nil),               // 13: spotd.state.v1.OneTime
-	(*DiskLoss)(nil),              // 14: spotd.state.v1.DiskLoss
-	(*Job)(nil),                   // 15: spotd.state.v1.Job
-	(*Claim)(nil),                 // 16: spotd.state.v1.Claim
-	nil,                           // 17: spotd.state.v1.TemplateVersion.PoolTagsEntry
-	nil,                           // 18: spotd.state.v1.TagSet.TagsEntry
-	nil,                           // 19: spotd.state.v1.TagSet.DroppedEntry
-	nil,                           // 20: spotd.state.v1.Rollout.FailuresEntry
-	(*v1.Status)(nil),             // 21: spotd.v1.Status
-	(*Group)(nil),                 // 22: spotd.state.v1.Group
-	(*Intent)(nil),                // 23: spotd.state.v1.Intent
-	(*Retry)(nil),                 // 24: spotd.state.v1.Retry
-	(*PoolHistory)(nil),           // 25: spotd.state.v1.PoolHistory
-	(*Timings)(nil),               // 26: spotd.state.v1.Timings
-	(*Search)(nil),                // 27: spotd.state.v1.Search
-	(*Placement)(nil),             // 28: spotd.state.v1.Placement
-	(*PoolPrice)(nil),             // 29: spotd.state.v1.PoolPrice
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
-	(*Confirmation)(nil),          // 31: spotd.state.v1.Confirmation
-	(*Failure)(nil),               // 32: spotd.state.v1.Failure
-	(*Uptime)(nil),                // 33: spotd.state.v1.Uptime
-	(*Storage)(nil),               // 34: spotd.state.v1.Storage
-	(*Address)(nil),               // 35: spotd.state.v1.Address
-	(*Targets)(nil),               // 36: spotd.state.v1.Targets
-	(v1.TargetSource)(0),          // 37: spotd.v1.TargetSource
-	(*Blueprint)(nil),             // 38: spotd.state.v1.Blueprint
-	(*Pool)(nil),                  // 39: spotd.state.v1.Pool
-	(*v1.Condition)(nil),          // 40: spotd.v1.Condition
-	(*v1.JobStatus)(nil),          // 41: spotd.v1.JobStatus
+	(*Recovery)(nil),              // 1: spotd.state.v1.Recovery
+	(*Target)(nil),                // 2: spotd.state.v1.Target
+	(*Scaling)(nil),               // 3: spotd.state.v1.Scaling
+	(*Need)(nil),                  // 4: spotd.state.v1.Need
+	(*MetricFailure)(nil),         // 5: spotd.state.v1.MetricFailure
+	(*KnownBlueprint)(nil),        // 6: spotd.state.v1.KnownBlueprint
+	(*TemplateVersion)(nil),       // 7: spotd.state.v1.TemplateVersion
+	(*TagSet)(nil),                // 8: spotd.state.v1.TagSet
+	(*Rollout)(nil),               // 9: spotd.state.v1.Rollout
+	(*Fallback)(nil),              // 10: spotd.state.v1.Fallback
+	(*Breaker)(nil),               // 11: spotd.state.v1.Breaker
+	(*PoolCooldown)(nil),          // 12: spotd.state.v1.PoolCooldown
+	(*Drift)(nil),                 // 13: spotd.state.v1.Drift
+	(*OneTime)(nil),               // 14: spotd.state.v1.OneTime
+	(*DiskLoss)(nil),              // 15: spotd.state.v1.DiskLoss
+	(*Job)(nil),                   // 16: spotd.state.v1.Job
+	(*Claim)(nil),                 // 17: spotd.state.v1.Claim
+	nil,                           // 18: spotd.state.v1.TemplateVersion.PoolTagsEntry
+	nil,                           // 19: spotd.state.v1.TagSet.TagsEntry
+	nil,                           // 20: spotd.state.v1.TagSet.DroppedEntry
+	nil,                           // 21: spotd.state.v1.Rollout.FailuresEntry
+	(*v1.Status)(nil),             // 22: spotd.v1.Status
+	(*Group)(nil),                 // 23: spotd.state.v1.Group
+	(*Intent)(nil),                // 24: spotd.state.v1.Intent
+	(*Retry)(nil),                 // 25: spotd.state.v1.Retry
+	(*PoolHistory)(nil),           // 26: spotd.state.v1.PoolHistory
+	(*Timings)(nil),               // 27: spotd.state.v1.Timings
+	(*Search)(nil),                // 28: spotd.state.v1.Search
+	(*Placement)(nil),             // 29: spotd.state.v1.Placement
+	(*PoolPrice)(nil),             // 30: spotd.state.v1.PoolPrice
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*Confirmation)(nil),          // 32: spotd.state.v1.Confirmation
+	(*Failure)(nil),               // 33: spotd.state.v1.Failure
+	(*Uptime)(nil),                // 34: spotd.state.v1.Uptime
+	(*Storage)(nil),               // 35: spotd.state.v1.Storage
+	(*Address)(nil),               // 36: spotd.state.v1.Address
+	(*Targets)(nil),               // 37: spotd.state.v1.Targets
+	(v1.TargetSource)(0),          // 38: spotd.v1.TargetSource
+	(*Blueprint)(nil),             // 39: spotd.state.v1.Blueprint
+	(*Pool)(nil),                  // 40: spotd.state.v1.Pool
+	(*v1.Condition)(nil),          // 41: spotd.v1.Condition
+	(*v1.JobStatus)(nil),          // 42: spotd.v1.JobStatus
 }
 var file_progress_proto_depIdxs = []int32{
-	21, // 0: spotd.state.v1.Progress.status:type_name -> spotd.v1.Status
-	1,  // 1: spotd.state.v1.Progress.target:type_name -> spotd.state.v1.Target
-	2,  // 2: spotd.state.v1.Progress.scaling:type_name -> spotd.state.v1.Scaling
-	22, // 3: spotd.state.v1.Progress.groups:type_name -> spotd.state.v1.Group
-	23, // 4: spotd.state.v1.Progress.intents:type_name -> spotd.state.v1.Intent
-	5,  // 5: spotd.state.v1.Progress.blueprints:type_name -> spotd.state.v1.KnownBlueprint
-	6,  // 6: spotd.state.v1.Progress.versions:type_name -> spotd.state.v1.TemplateVersion
-	7,  // 7: spotd.state.v1.Progress.tags:type_name -> spotd.state.v1.TagSet
-	7,  // 8: spotd.state.v1.Progress.volume_tags:type_name -> spotd.state.v1.TagSet
-	8,  // 9: spotd.state.v1.Progress.rollout:type_name -> spotd.state.v1.Rollout
-	9,  // 10: spotd.state.v1.Progress.fallback:type_name -> spotd.state.v1.Fallback
-	10, // 11: spotd.state.v1.Progress.breaker:type_name -> spotd.state.v1.Breaker
-	11, // 12: spotd.state.v1.Progress.cooldowns:type_name -> spotd.state.v1.PoolCooldown
-	12, // 13: spotd.state.v1.Progress.drift:type_name -> spotd.state.v1.Drift
-	24, // 14: spotd.state.v1.Progress.retries:type_name -> spotd.state.v1.Retry
-	13, // 15: spotd.state.v1.Progress.one_time:type_name -> spotd.state.v1.OneTime
-	16, // 16: spotd.state.v1.Progress.claim:type_name -> spotd.state.v1.Claim
-	25, // 17: spotd.state.v1.Progress.histories:type_name -> spotd.state.v1.PoolHistory
-	26, // 18: spotd.state.v1.Progress.timings:type_name -> spotd.state.v1.Timings
-	27, // 19: spotd.state.v1.Progress.search:type_name -> spotd.state.v1.Search
-	28, // 20: spotd.state.v1.Progress.placement:type_name -> spotd.state.v1.Placement
-	29, // 21: spotd.state.v1.Progress.prices:type_name -> spotd.state.v1.PoolPrice
-	30, // 22: spotd.state.v1.Progress.write_time:type_name -> google.protobuf.Timestamp
-	31, // 23: spotd.state.v1.Progress.failed_reads:type_name -> spotd.state.v1.Confirmation
-	32, // 24: spotd.state.v1.Progress.read_failure:type_name -> spotd.state.v1.Failure
-	32, // 25: spotd.state.v1.Progress.checks_failure:type_name -> spotd.state.v1.Failure
-	30, // 26: spotd.state.v1.Progress.restore_time:type_name -> google.protobuf.Timestamp
-	33, // 27: spotd.state.v1.Progress.uptime:type_name -> spotd.state.v1.Uptime
-	15, // 28: spotd.state.v1.Progress.job:type_name -> spotd.state.v1.Job
-	34, // 29: spotd.state.v1.Progress.storage:type_name -> spotd.state.v1.Storage
-	35, // 30: spotd.state.v1.Progress.addresses:type_name -> spotd.state.v1.Address
-	32, // 31: spotd.state.v1.Progress.attachments_failure:type_name -> spotd.state.v1.Failure
-	14, // 32: spotd.state.v1.Progress.disk_loss:type_name -> spotd.state.v1.DiskLoss
-	36, // 33: spotd.state.v1.Target.value:type_name -> spotd.state.v1.Targets
-	37, // 34: spotd.state.v1.Target.source:type_name -> spotd.v1.TargetSource
-	30, // 35: spotd.state.v1.Target.time:type_name -> google.protobuf.Timestamp
-	3,  // 36: spotd.state.v1.Scaling.needs:type_name -> spotd.state.v1.Need
-	4,  // 37: spotd.state.v1.Scaling.failures:type_name -> spotd.state.v1.MetricFailure
-	30, // 38: spotd.state.v1.Scaling.first_rise_time:type_name -> google.protobuf.Timestamp
-	30, // 39: spotd.state.v1.Scaling.opened_time:type_name -> google.protobuf.Timestamp
-	30, // 40: spotd.state.v1.Need.end_time:type_name -> google.protobuf.Timestamp
-	38, // 41: spotd.state.v1.KnownBlueprint.blueprint:type_name -> spotd.state.v1.Blueprint
-	17, // 42: spotd.state.v1.TemplateVersion.pool_tags:type_name -> spotd.state.v1.TemplateVersion.PoolTagsEntry
-	18, // 43: spotd.state.v1.TagSet.tags:type_name -> spotd.state.v1.TagSet.TagsEntry
-	19, // 44: spotd.state.v1.TagSet.dropped:type_name -> spotd.state.v1.TagSet.DroppedEntry
-	20, // 45: spotd.state.v1.Rollout.failures:type_name -> spotd.state.v1.Rollout.FailuresEntry
-	30, // 46: spotd.state.v1.Rollout.return_time:type_name -> google.protobuf.Timestamp
-	32, // 47: spotd.state.v1.Rollout.refusal:type_name -> spotd.state.v1.Failure
-	30, // 48: spotd.state.v1.Fallback.short_since:type_name -> google.protobuf.Timestamp
-	30, // 49: spotd.state.v1.Fallback.start_time:type_name -> google.protobuf.Timestamp
-	30, // 50: spotd.state.v1.Breaker.open_until:type_name -> google.protobuf.Timestamp
-	30, // 51: spotd.state.v1.Breaker.death_time:type_name -> google.protobuf.Timestamp
-	32, // 52: spotd.state.v1.Breaker.failure:type_name -> spotd.state.v1.Failure
-	39, // 53: spotd.state.v1.PoolCooldown.pool:type_name -> spotd.state.v1.Pool
-	30, // 54: spotd.state.v1.PoolCooldown.until:type_name -> google.protobuf.Timestamp
-	32, // 55: spotd.state.v1.PoolCooldown.failure:type_name -> spotd.state.v1.Failure
-	31, // 56: spotd.state.v1.Drift.confirmation:type_name -> spotd.state.v1.Confirmation
-	40, // 57: spotd.state.v1.Drift.condition:type_name -> spotd.v1.Condition
-	31, // 58: spotd.state.v1.OneTime.unseen:type_name -> spotd.state.v1.Confirmation
-	30, // 59: spotd.state.v1.DiskLoss.time:type_name -> google.protobuf.Timestamp
-	41, // 60: spotd.state.v1.Job.outcomes:type_name -> spotd.v1.JobStatus
-	30, // 61: spotd.state.v1.Job.watch_time:type_name -> google.protobuf.Timestamp
-	30, // 62: spotd.state.v1.Claim.time:type_name -> google.protobuf.Timestamp
-	30, // 63: spotd.state.v1.Claim.conflict_time:type_name -> google.protobuf.Timestamp
-	40, // 64: spotd.state.v1.Rollout.FailuresEntry.value:type_name -> spotd.v1.Condition
-	65, // [65:65] is the sub-list for method output_type
-	65, // [65:65] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	22, // 0: spotd.state.v1.Progress.status:type_name -> spotd.v1.Status
+	2,  // 1: spotd.state.v1.Progress.target:type_name -> spotd.state.v1.Target
+	3,  // 2: spotd.state.v1.Progress.scaling:type_name -> spotd.state.v1.Scaling
+	23, // 3: spotd.state.v1.Progress.groups:type_name -> spotd.state.v1.Group
+	24, // 4: spotd.state.v1.Progress.intents:type_name -> spotd.state.v1.Intent
+	6,  // 5: spotd.state.v1.Progress.blueprints:type_name -> spotd.state.v1.KnownBlueprint
+	7,  // 6: spotd.state.v1.Progress.versions:type_name -> spotd.state.v1.TemplateVersion
+	8,  // 7: spotd.state.v1.Progress.tags:type_name -> spotd.state.v1.TagSet
+	8,  // 8: spotd.state.v1.Progress.volume_tags:type_name -> spotd.state.v1.TagSet
+	9,  // 9: spotd.state.v1.Progress.rollout:type_name -> spotd.state.v1.Rollout
+	10, // 10: spotd.state.v1.Progress.fallback:type_name -> spotd.state.v1.Fallback
+	11, // 11: spotd.state.v1.Progress.breaker:type_name -> spotd.state.v1.Breaker
+	12, // 12: spotd.state.v1.Progress.cooldowns:type_name -> spotd.state.v1.PoolCooldown
+	13, // 13: spotd.state.v1.Progress.drift:type_name -> spotd.state.v1.Drift
+	25, // 14: spotd.state.v1.Progress.retries:type_name -> spotd.state.v1.Retry
+	14, // 15: spotd.state.v1.Progress.one_time:type_name -> spotd.state.v1.OneTime
+	17, // 16: spotd.state.v1.Progress.claim:type_name -> spotd.state.v1.Claim
+	26, // 17: spotd.state.v1.Progress.histories:type_name -> spotd.state.v1.PoolHistory
+	27, // 18: spotd.state.v1.Progress.timings:type_name -> spotd.state.v1.Timings
+	28, // 19: spotd.state.v1.Progress.search:type_name -> spotd.state.v1.Search
+	29, // 20: spotd.state.v1.Progress.placement:type_name -> spotd.state.v1.Placement
+	30, // 21: spotd.state.v1.Progress.prices:type_name -> spotd.state.v1.PoolPrice
+	31, // 22: spotd.state.v1.Progress.write_time:type_name -> google.protobuf.Timestamp
+	32, // 23: spotd.state.v1.Progress.failed_reads:type_name -> spotd.state.v1.Confirmation
+	33, // 24: spotd.state.v1.Progress.read_failure:type_name -> spotd.state.v1.Failure
+	33, // 25: spotd.state.v1.Progress.checks_failure:type_name -> spotd.state.v1.Failure
+	31, // 26: spotd.state.v1.Progress.restore_time:type_name -> google.protobuf.Timestamp
+	1,  // 27: spotd.state.v1.Progress.recovery:type_name -> spotd.state.v1.Recovery
+	34, // 28: spotd.state.v1.Progress.uptime:type_name -> spotd.state.v1.Uptime
+	16, // 29: spotd.state.v1.Progress.job:type_name -> spotd.state.v1.Job
+	35, // 30: spotd.state.v1.Progress.storage:type_name -> spotd.state.v1.Storage
+	36, // 31: spotd.state.v1.Progress.addresses:type_name -> spotd.state.v1.Address
+	33, // 32: spotd.state.v1.Progress.attachments_failure:type_name -> spotd.state.v1.Failure
+	15, // 33: spotd.state.v1.Progress.disk_loss:type_name -> spotd.state.v1.DiskLoss
+	31, // 34: spotd.state.v1.Recovery.start_time:type_name -> google.protobuf.Timestamp
+	37, // 35: spotd.state.v1.Target.value:type_name -> spotd.state.v1.Targets
+	38, // 36: spotd.state.v1.Target.source:type_name -> spotd.v1.TargetSource
+	31, // 37: spotd.state.v1.Target.time:type_name -> google.protobuf.Timestamp
+	4,  // 38: spotd.state.v1.Scaling.needs:type_name -> spotd.state.v1.Need
+	5,  // 39: spotd.state.v1.Scaling.failures:type_name -> spotd.state.v1.MetricFailure
+	31, // 40: spotd.state.v1.Scaling.first_rise_time:type_name -> google.protobuf.Timestamp
+	31, // 41: spotd.state.v1.Scaling.opened_time:type_name -> google.protobuf.Timestamp
+	31, // 42: spotd.state.v1.Need.end_time:type_name -> google.protobuf.Timestamp
+	39, // 43: spotd.state.v1.KnownBlueprint.blueprint:type_name -> spotd.state.v1.Blueprint
+	18, // 44: spotd.state.v1.TemplateVersion.pool_tags:type_name -> spotd.state.v1.TemplateVersion.PoolTagsEntry
+	19, // 45: spotd.state.v1.TagSet.tags:type_name -> spotd.state.v1.TagSet.TagsEntry
+	20, // 46: spotd.state.v1.TagSet.dropped:type_name -> spotd.state.v1.TagSet.DroppedEntry
+	21, // 47: spotd.state.v1.Rollout.failures:type_name -> spotd.state.v1.Rollout.FailuresEntry
+	31, // 48: spotd.state.v1.Rollout.return_time:type_name -> google.protobuf.Timestamp
+	33, // 49: spotd.state.v1.Rollout.refusal:type_name -> spotd.state.v1.Failure
+	31, // 50: spotd.state.v1.Fallback.short_since:type_name -> google.protobuf.Timestamp
+	31, // 51: spotd.state.v1.Fallback.start_time:type_name -> google.protobuf.Timestamp
+	31, // 52: spotd.state.v1.Breaker.open_until:type_name -> google.protobuf.Timestamp
+	31, // 53: spotd.state.v1.Breaker.death_time:type_name -> google.protobuf.Timestamp
+	33, // 54: spotd.state.v1.Breaker.failure:type_name -> spotd.state.v1.Failure
+	40, // 55: spotd.state.v1.PoolCooldown.pool:type_name -> spotd.state.v1.Pool
+	31, // 56: spotd.state.v1.PoolCooldown.until:type_name -> google.protobuf.Timestamp
+	33, // 57: spotd.state.v1.PoolCooldown.failure:type_name -> spotd.state.v1.Failure
+	32, // 58: spotd.state.v1.Drift.confirmation:type_name -> spotd.state.v1.Confirmation
+	41, // 59: spotd.state.v1.Drift.condition:type_name -> spotd.v1.Condition
+	32, // 60: spotd.state.v1.OneTime.unseen:type_name -> spotd.state.v1.Confirmation
+	31, // 61: spotd.state.v1.DiskLoss.time:type_name -> google.protobuf.Timestamp
+	42, // 62: spotd.state.v1.Job.outcomes:type_name -> spotd.v1.JobStatus
+	31, // 63: spotd.state.v1.Job.watch_time:type_name -> google.protobuf.Timestamp
+	31, // 64: spotd.state.v1.Claim.time:type_name -> google.protobuf.Timestamp
+	31, // 65: spotd.state.v1.Claim.conflict_time:type_name -> google.protobuf.Timestamp
+	41, // 66: spotd.state.v1.Rollout.FailuresEntry.value:type_name -> spotd.v1.Condition
+	67, // [67:67] is the sub-list for method output_type
+	67, // [67:67] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_progress_proto_init() }
@@ -1827,14 +1898,14 @@ func file_progress_proto_init() {
 	file_intent_proto_init()
 	file_market_proto_init()
 	file_uptime_proto_init()
-	file_progress_proto_msgTypes[2].OneofWrappers = []any{}
+	file_progress_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_progress_proto_rawDesc), len(file_progress_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -118,6 +118,19 @@ func TestAStateThatIsLeftOutStaysAsItIs(t *testing.T) {
 	})
 }
 
+func TestAStopOfAPausedRequestLosesNoDisksAndWaitsForTheResume(t *testing.T) {
+	scenario.Test(t, scenario.Realistic, func(s *scenario.Scenario) {
+		s.Reach(devBox, "capacity: 2")
+		s.Pause()
+		impact := s.Apply(devBox, "capacity: 2", "state: stopped").Impact
+		expect.Equal(t, "planned stops and removals", []int32{impact.StoppedInstances, impact.RemovedInstances}, []int32{2, 0})
+		s.Pass(time.Hour)
+		expect.Equal(t, "live instances while paused", len(s.Live()), 2)
+		s.Resume()
+		expect.Equal(t, "stopped capacity", s.AwaitPhase(spotdv1.Status_Stopped).StoppedCapacity, 2)
+	})
+}
+
 func TestManyBoxesShareTheirStopsAndStarts(t *testing.T) {
 	scenario.Test(t, scenario.Realistic, func(s *scenario.Scenario) {
 		s.Reach(devBox, "capacity: 150")

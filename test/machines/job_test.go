@@ -257,11 +257,17 @@ func TestARestoredJobRunsNoWorkTwice(t *testing.T) {
 		s.Resume()
 		s.Pass(10 * time.Minute)
 		expect.Equal(s.T, "launches", len(s.Launched()), 4)
-		wantOutcomes(s, &spotdv1.JobStatus{Completed: 1, Unknown: 1})
+		wantOutcomes(s, &spotdv1.JobStatus{Completed: 1}) // the interrupted instance's replacement is taken back
 
 		s.Check(s.Sim.Interrupt(ids[2], 0))
 		s.Pass(10 * time.Minute)
-		wantOutcomes(s, &spotdv1.JobStatus{Completed: 1, Unknown: 1, Interrupted: 1})
+		wantOutcomes(s, &spotdv1.JobStatus{Completed: 1, Interrupted: 1})
+		for _, i := range s.Live() {
+			s.Check(s.Sim.ShutDown(i.ID))
+		}
+		s.AwaitPhase(spotdv1.Status_Finished)
+		expect.Equal(s.T, "launches", len(s.Launched()), 5)
+		wantOutcomes(s, &spotdv1.JobStatus{Completed: 3, Interrupted: 1})
 	})
 }
 
@@ -291,6 +297,8 @@ func TestARestoredJobDoesNotRepeatWorkThatWasAwaited(t *testing.T) {
 		s.AwaitPhase(spotdv1.Status_Ready)
 		s.Reclaim(s.Live()...)
 		s.Pass(10 * time.Minute)
+		s.Check(s.Sim.ShutDown(s.Live()[0].ID))
+		s.Pass(2 * time.Hour) // EC2 forgets the replacement
 		restore()
 		s.Resume()
 		s.Pass(20 * time.Minute)

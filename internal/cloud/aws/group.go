@@ -51,6 +51,8 @@ type Reply struct {
 	SpotRequest *types.SpotInstanceRequest
 }
 
+var groupKinds = []spotdv1.Kind{spotdv1.Kind_KIND_EC2_FLEET, spotdv1.Kind_KIND_SPOT_FLEET, spotdv1.Kind_KIND_SPOT_INSTANCE}
+
 func byKind(groups []string) map[spotdv1.Kind][]string {
 	ids := map[spotdv1.Kind][]string{}
 	for _, id := range groups {
@@ -99,6 +101,18 @@ func (r *groupReader) describeGroups(ctx context.Context, kind spotdv1.Kind, ids
 		return nil, err
 	}
 	return groups, r.resolveTemplateNames(ctx, groups)
+}
+
+// describeMarked describes the groups of a kind that any spotd has tagged.
+func (r *groupReader) describeMarked(ctx context.Context, kind spotdv1.Kind, each func(*Group)) error {
+	if kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
+		return r.describeSpotRequests(ctx, each, filter("tag-key", cloud.TagOwner))
+	}
+	return r.describeFleets(ctx, kind, nil, func(g *Group) { // fleets cannot be filtered by tag
+		if _, marked := g.Tags[cloud.TagOwner]; marked {
+			each(g)
+		}
+	})
 }
 
 // resolveTemplateNames fills in the ids of templates that fleets know only by name.
@@ -161,6 +175,7 @@ func (r *groupReader) rawSpotRequests(ctx context.Context, each func(*types.Spot
 func ec2FleetGroup(f *types.FleetData) *Group {
 	g := newFleet(f.FleetId, string(f.FleetState), string(f.ActivityStatus), f.Tags)
 	g.kind, g.clientToken, g.EC2Fleet = spotdv1.Kind_KIND_EC2_FLEET, aws.ToString(f.ClientToken), f
+	g.Interruption = conv.FromWord[spotdv1.InterruptionBehavior](string(conv.OrZero(f.SpotOptions).InstanceInterruptionBehavior))
 
 	// What is assigned to neither target goes to the default type.
 	t := conv.OrZero(f.TargetCapacitySpecification)
@@ -185,6 +200,7 @@ func spotFleetGroup(f *types.SpotFleetRequestConfig) *Group {
 	c := conv.OrZero(f.SpotFleetRequestConfig)
 	g := newFleet(f.SpotFleetRequestId, string(f.SpotFleetRequestState), string(f.ActivityStatus), f.Tags)
 	g.kind, g.clientToken, g.SpotFleet = spotdv1.Kind_KIND_SPOT_FLEET, aws.ToString(c.ClientToken), f
+	g.Interruption = conv.FromWord[spotdv1.InterruptionBehavior](string(c.InstanceInterruptionBehavior))
 	g.setCapacity(aws.ToInt32(c.TargetCapacity), aws.ToInt32(c.OnDemandTargetCapacity), c.FulfilledCapacity, c.OnDemandFulfilledCapacity)
 	for _, config := range c.LaunchTemplateConfigs {
 		g.addOverrides(config.LaunchTemplateSpecification, c.SpotPrice, config.Overrides)

@@ -24,6 +24,7 @@ type batchRead struct {
 	at       time.Time
 	ids      map[spotdv1.Kind][]string
 	interner interner
+	search   search
 	reclaims map[string]time.Time // by warned instance, which may be a member of any fleet in the region
 	taken    map[string]bool      // the instances that EC2 has ended or marked for termination
 
@@ -126,6 +127,9 @@ func (s *batchRead) named(q cloud.Query) []cloud.InstanceRef {
 }
 
 func (s *batchRead) failure(q cloud.Query) (failure *cloud.Error) {
+	if q.Search != "" {
+		failure = s.search.err
+	}
 	for _, id := range q.Groups {
 		failure = cmp.Or(failure, s.failed[id])
 	}
@@ -144,7 +148,7 @@ func (s *batchRead) observations() []cloud.Observation {
 		if e := s.failure(q); e != nil {
 			return cloud.Observation{At: s.at, Err: e}
 		}
-		o := cloud.Observation{At: s.at, Groups: map[string]*cloud.Group{}, Instances: make(map[string]*cloud.Instance, len(q.Instances))}
+		o := cloud.Observation{At: s.at, Found: s.search.answer(q), Groups: map[string]*cloud.Group{}, Instances: make(map[string]*cloud.Instance, len(q.Instances))}
 		for _, id := range q.Groups {
 			if g := s.groups[id]; g != nil {
 				o.Groups[id] = g.Group

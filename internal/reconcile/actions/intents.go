@@ -29,7 +29,7 @@ func intend(q *queue, intent *statepb.Intent) {
 	d := q.d
 	// The time keeps a restored record from reusing a token.
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %d", d.Request.Uid, d.Progress.Tokens, d.Now.UnixNano()))
-	intent.Token, intent.InFlight = hex.EncodeToString(sum[:16]), true
+	intent.Token, intent.InFlight = hex.EncodeToString(sum[:16])+record.Fingerprint(intent), true
 	marks := map[string]string{cloud.TagIntent: intent.Token}
 	if intent.GetTemplate() == nil && hasRoomToClaim(d) {
 		marks[cloud.TagClaim] = claimTag(claimTime(q))

@@ -2,6 +2,7 @@ package actions
 
 import (
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -36,11 +37,13 @@ func finishRemoval(q *queue) bool {
 	}
 	memberLeft := func(m *record.Member) bool {
 		if m.Ended() {
-			return d.HasEdited(m) // it stays for one more commit, so that the ledger sees its end
+			// It stays for one more commit, so that the ledger sees its end. But a released
+			// fleet may lose an instance before every read, and a minute is within a rounding.
+			return d.HasEdited(m) && (!isRelease(d) || d.Now.Sub(time.Unix(m.RunEnd, 0)) > time.Minute)
 		}
 		return !keepsInstances(d) || !m.Gone() && (m.Ending() || m.Retirement == record.Unanswered)
 	}
-	if len(d.Progress.Intents)+len(q.actions)+len(q.InFlight) > 0 || slices.ContainsFunc(d.Groups, groupLeft) || slices.ContainsFunc(d.Members, memberLeft) {
+	if d.AwaitsSearch() || len(d.Progress.Intents)+len(q.actions)+len(q.InFlight) > 0 || slices.ContainsFunc(d.Groups, groupLeft) || slices.ContainsFunc(d.Members, memberLeft) {
 		return false
 	}
 	if isRelease(d) && !prepareRelease(q) {

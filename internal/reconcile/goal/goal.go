@@ -56,6 +56,8 @@ type Options struct {
 	Region record.Histories
 	// Replan lets an objective choose anew though nobody has changed the request.
 	Replan bool
+	// Foresee is set for a plan, which says what a paused request will do once it is resumed.
+	Foresee bool
 	// Stopping is set while the daemon hands over to EC2. The goal is then the true target, in all pools.
 	Stopping bool
 	// Samples has the latest answers to the request's queries.
@@ -81,11 +83,13 @@ func Update(d *record.Draft, opts Options) Goal {
 		Surge:        spec.Surge(d.Active.Spec, record.Total(target)),
 		Canary:       d.OnTrial() && !slices.ContainsFunc(d.Members, func(m *record.Member) bool { return proves(m) && ofActiveRevision(d, m) }),
 		FixedAddress: spec.EndsBeforeReplacing(d.Active.Spec),
-		Frozen:       d.Deleting() || d.Expired() || d.BreakerOpen(),
+		Frozen:       d.Deleting() || d.Expired() || d.BreakerOpen() || d.AwaitsSearch(),
 		Preferred:    withPinnedZones(d, withoutCooling(d)),
 		d:            d,
 	}
-	g.surplus = updateSleep(d, g.Surge)
+	if !d.Halted() || opts.Foresee {
+		g.surplus = updateSleep(d, g.Surge)
+	}
 	updateSlots(d)
 	g.Frozen = g.Frozen || AwaitsVolumes(d)
 	g.early = replacesEarly(d, g.Surge) && !opts.Stopping

@@ -38,9 +38,6 @@ func followState(d *record.Draft, asked demand) demand {
 
 // updateSleep chooses which instances sleep. It returns those that are beyond what the request may have, and may be ended.
 func updateSleep(d *record.Draft, surge int32) (surplus map[*record.Member]bool) {
-	if d.Halted() {
-		return nil
-	}
 	var machines []*record.Member
 	for _, m := range d.Members {
 		if sleeper := record.SleeperOf(m); spec.CanSleep(d.Active.Spec) && !d.Deleting() && sleeper.CanSleep() {

@@ -1,8 +1,6 @@
 package observe
 
 import (
-	"cmp"
-
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/lists"
@@ -25,11 +23,7 @@ func Adopt(d *record.Draft, found *cloud.Inspection) {
 		observed.Groups[seen.ID] = seen
 		pools := d.Active.Allowed.List
 		if found.Kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
-			var pool *statepb.Pool
-			if i := instanceOf[seen.ID]; i != nil {
-				pool = d.Active.Allowed.For(&spotdv1.Instance{Type: i.Type, Subnet: i.Subnet, Zone: i.Zone})
-			}
-			pools = []*statepb.Pool{cmp.Or(pool, pools[0])}
+			pools = []*statepb.Pool{likeliestPool(d, instanceOf[seen.ID])}
 		}
 		overrides := lists.Map(pools, func(pool *statepb.Pool) *statepb.Override { return &statepb.Override{Pool: pool} })
 		stored := &statepb.Group{

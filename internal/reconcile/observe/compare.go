@@ -19,6 +19,9 @@ import (
 func (c *comparison) compareGroup(g *record.Group, seen *cloud.Group) {
 	d := c.d
 	c.compareTags("group-tags", g.ID(), seen.Tags, g.Tagging, g.WantedTags(), func() { g.Tagging.Lacking = true })
+	if g.UnmatchedFingerprint != nil && g.Current() && !d.Active.Job() {
+		c.addUnmatched(g)
+	}
 	if !g.IsFleet() || d.Active.Job() || g.Change != nil || g.Resend != nil || seen.State != cloud.GroupActive {
 		return
 	}
@@ -45,6 +48,15 @@ func (c *comparison) compareGroup(g *record.Group, seen *cloud.Group) {
 	if !samePools && g.Current() {
 		c.add(record.PoolsDrift, "the pools or launch template of "+g.ID()+" were changed", fixByRepair, d.Active.Repairs(), func() { resendPools(g) })
 	}
+}
+
+// addUnmatched reports a group that was made from a spec that a restore has lost.
+func (c *comparison) addUnmatched(g *record.Group) {
+	fix, replaceable := "apply the spec that it was made from", !g.KeepsDisks() && !c.d.Active.LaunchesOnce()
+	if replaceable {
+		fix += ", or " + fixByEnforce
+	}
+	c.add("unmatched", g.ID()+" was made after the backup, from another spec", fix, c.d.Active.Enforces() && replaceable, g.Outgrow)
 }
 
 // appliedPools returns the pools that EC2 should show for a fleet.

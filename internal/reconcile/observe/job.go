@@ -63,21 +63,42 @@ func outcomeOfRetirement(m *record.Member) statepb.Outcome {
 
 // doubtUnplacedWork is for a restored job. The daemon that went on after the backup may have run any work that had no instance then, or has lost it since.
 func doubtUnplacedWork(d *record.Draft) {
-	unplaced := d.Active.WorkLeft(d.Progress.Job)
 	for _, m := range d.Members {
 		if !m.Ended() && m.Outcome == record.NoOutcome {
-			m.Edit().Restored, unplaced = true, unplaced-1
+			m.Edit().Restored = true
 		}
 	}
 	for _, g := range d.Groups {
 		if l := g.Launches; l.GetAwaited() > 0 {
-			l.Unwatched, l.Restored, unplaced = true, true, unplaced-l.Awaited
+			l.Unwatched, l.Restored = true, true
 		}
 	}
 	for _, intent := range d.Progress.Intents {
-		intent.Restored, unplaced = true, unplaced-cloud.TargetOf(cloud.Create{Intent: intent})
+		intent.Restored = true
 	}
-	d.Progress.Job.Outcomes.Unknown += max(0, unplaced)
+	d.Progress.Job.Outcomes.Unknown += max(0, d.Active.WorkLeft(d.Progress.Job)-placedWork(d))
+}
+
+// creditRecoveredWork stops counting as unknown the work that the instances of recovered groups turn out to have.
+func creditRecoveredWork(d *record.Draft) {
+	o := d.Progress.Job.Outcomes
+	o.Unknown = max(0, min(o.Unknown, d.Active.Spec.GetCapacity()-o.Completed-o.Overrun-placedWork(d)))
+}
+
+// placedWork counts the units of a job that have an instance, or for which one has been asked.
+func placedWork(d *record.Draft) (placed int32) {
+	for _, m := range d.Members {
+		if !m.Ended() && m.Outcome == record.NoOutcome {
+			placed++
+		}
+	}
+	for _, g := range d.Groups {
+		placed += g.Launches.GetAwaited()
+	}
+	for _, intent := range d.Progress.Intents {
+		placed += cloud.TargetOf(cloud.Create{Intent: intent})
+	}
+	return placed
 }
 
 // settleLaunches stops waiting for the instances that a job's groups will never show.

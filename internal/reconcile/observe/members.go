@@ -167,7 +167,7 @@ func welcome(d *record.Draft, m *record.Member, seen *cloud.Instance, sources la
 	stored.Tagging = &statepb.Tagging{Epoch: epoch, Extra: poolTags, Lacking: len(want.Missing(seen.Tags)) > 0}
 	stored.VolumeTagging, stored.VolumesDue = &statepb.Tagging{Epoch: epoch, Extra: poolTags}, seen.RootDevice != ""
 	stored.CpuCreditsSet = m.Inherited() || m.Group.IsFleet()
-	if m.Group.Public.Kind == spotdv1.Kind_KIND_SPOT_FLEET && len(m.Group.TargetGroups()) > 0 {
+	if m.Group.Public.Kind == spotdv1.Kind_KIND_SPOT_FLEET && len(m.Group.TargetGroups()) > 0 && m.Group.UnmatchedFingerprint == nil {
 		stored.Registration = record.Registered // by the fleet itself
 	}
 	if want := m.WantedSourceDestCheck(); want != nil && *want == seen.SourceDestCheck {

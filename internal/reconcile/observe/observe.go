@@ -11,7 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/spotd-project/spotd/internal/cloud"
@@ -49,6 +48,7 @@ func Apply(d *record.Draft, news News) {
 	if noteReachability(d, o.Err, news.LastRead); o.Err != nil {
 		return
 	}
+	takeBack(d, o)
 	d.ReadAt, o = o.At, inRequestUnits(d, o)
 	noteReturn(d, news.LastRead)
 	if o.ChecksErr.GetClass() != d.Progress.ChecksFailure.GetClass() {
@@ -66,6 +66,7 @@ func Apply(d *record.Draft, news News) {
 	closeGroups(d, o)
 	findUnseenLaunches(d, o)
 	settleLaunches(d, o)
+	advanceRecovery(d, o)
 	observeAttachments(d, o)
 	findDrift(d, o)
 }
@@ -76,28 +77,6 @@ func failureOf(d *record.Draft, err *cloud.Error) *statepb.Failure {
 		return nil
 	}
 	return &statepb.Failure{Class: err.Class, Action: err.Action, Code: err.Code, Message: err.Message, Since: d.Stamp()}
-}
-
-// allowForRestore drops what a restored record believed to be under way, so that
-// whatever has happened since shows as drift and is not undone unasked.
-func allowForRestore(d *record.Draft) {
-	p := d.Progress
-	if proto.Equal(p.RestoreTime, d.Desired.RestoreTime) {
-		return
-	}
-	p.RestoreTime, p.WriteTime, p.Target.SentGeneration = d.Desired.RestoreTime, nil, d.Desired.CapacityGeneration
-	for _, g := range d.Groups {
-		g.Config, g.Change, g.Resend, g.Unanswered = g.Sent(), nil, nil, nil
-		g.TrimTime, g.OnDemandTrimTime, g.TrimDue = nil, nil, false
-	}
-	if d.Active.Job() && d.Started() {
-		doubtUnplacedWork(d)
-	}
-	for _, m := range d.Members {
-		if m.Registration == record.Registered || m.Registration == record.TargetsServing {
-			m.Edit().Registration = record.Unregistered // it may have been deregistered since
-		}
-	}
 }
 
 // readyingCalls are those that an instance may need in order to become ready.

@@ -51,6 +51,9 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 			q.TemplateVersions = q.TemplateVersions || record.IsRefusal(g.Trouble)
 		}
 	}
+	if r.Recovering() {
+		q.Search = r.Name()
+	}
 	q.TargetGroups = lists.Distinct(q.TargetGroups)
 	q.Prices, q.Listings = typesToPrice(r), listingsOf(r)
 	for _, m := range present {

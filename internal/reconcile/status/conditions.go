@@ -315,10 +315,13 @@ func Drift(d *record.Draft, goal goal.Goal) (list []*spotdv1.Condition) {
 		list = append(list, c)
 	}
 	if target := d.Progress.Target; target.Source == record.FromOutside {
-		declared := d.Active.Spec.GetCapacity()
+		declared, how := d.Active.Spec.GetCapacity(), "the fleet's target was set to %s outside spotd"
+		if !d.Active.UsesFleet() {
+			how = "the target was raised to %s after the backup"
+		}
 		list = append(list, &spotdv1.Condition{
 			Reason:  spotdv1.Reason_REASON_DRIFT,
-			Message: fmt.Sprintf("the fleet's target was set to %s outside spotd; the spec says %d", record.DescribeTargets(target.Value), declared),
+			Message: fmt.Sprintf(how+"; the spec says %d", record.DescribeTargets(target.Value), declared),
 			Fix:     fmt.Sprintf("run \"spotcli scale %s %d\" to put it back", d.Name(), declared),
 			Since:   target.Time,
 		})

@@ -1,0 +1,222 @@
+package observe
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/cloud"
+	"github.com/spotd-project/spotd/internal/lists"
+	"github.com/spotd-project/spotd/internal/record"
+	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/statepb"
+)
+
+// This file catches a restored record up with what spotd did between the backup and the restore.
+
+// recoveryTime is how long a recovery lasts once the request runs again. A new group
+// can take MaxStaleness to show, and the one that it replaced as long to be written off.
+const recoveryTime = 2 * record.MaxStaleness
+
+// allowForRestore drops what a restored record believed to be under way, so that
+// whatever has happened since shows as drift and is not undone unasked.
+func allowForRestore(d *record.Draft) {
+	p := d.Progress
+	if proto.Equal(p.RestoreTime, d.Desired.RestoreTime) {
+		return
+	}
+	p.RestoreTime, p.WriteTime, p.Target.SentGeneration = d.Desired.RestoreTime, nil, d.Desired.CapacityGeneration
+	p.Recovery = &statepb.Recovery{}
+	for _, g := range d.Groups {
+		g.Config, g.Change, g.Resend, g.Unanswered = g.Sent(), nil, nil, nil
+		g.TrimTime, g.OnDemandTrimTime, g.TrimDue = nil, nil, false
+	}
+	if d.Active.Job() && d.Started() {
+		doubtUnplacedWork(d)
+	}
+	for _, m := range d.Members {
+		if m.Registration == record.Registered || m.Registration == record.TargetsServing {
+			m.Edit().Registration = record.Unregistered // it may have been deregistered since
+		}
+	}
+}
+
+// takeBack adds to the record what it lacks, but has the request's tags.
+func takeBack(d *record.Draft, o *cloud.Observation) {
+	if d.Progress.Recovery == nil || o.Found == nil {
+		return
+	}
+	takeBackTemplate(d, o.Found.Templates)
+	takeBackGroups(d, o)
+	record.MatchFingerprints(d)
+}
+
+// isLost reports whether something with these values of spotd's tags is this store's, and has no intent that will find it.
+func isLost(d *record.Draft, owner, token string) bool {
+	return isOwner(d, owner) && !slices.ContainsFunc(d.Progress.Intents, func(i *statepb.Intent) bool { return i.Token == token })
+}
+
+func isOwner(d *record.Draft, owner string) bool {
+	return owner != "" && owner == d.Progress.Tags.GetTags()[cloud.TagOwner] // a release has none
+}
+
+// takeBackTemplate does so only before spotd writes again. After that, a read may lack a new template or show a deleted one.
+func takeBackTemplate(d *record.Draft, found []cloud.Tagged) {
+	p := d.Progress
+	if !d.Halted() && !d.AwaitsSearch() || slices.ContainsFunc(found, func(t cloud.Tagged) bool { return t.ID == p.TemplateId }) {
+		return
+	}
+	if i := slices.IndexFunc(found, func(t cloud.Tagged) bool { return isLost(d, t.Owner, t.Intent) }); i >= 0 {
+		p.TemplateId, p.Versions = found[i].ID, nil
+	}
+}
+
+func takeBackGroups(d *record.Draft, o *cloud.Observation) {
+	// A delete that keeps instances takes spotd's tags off them, but not off their groups.
+	occupant := map[string]*cloud.Instance{}
+	for _, i := range o.Instances {
+		if g := o.Groups[i.Group]; g != nil && !i.Ended() && (!g.Ended() || isOwner(d, i.Tags[cloud.TagOwner]) && i.Tags[cloud.TagRequest] == d.Name()) {
+			occupant[i.Group] = i
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(o.Groups)) {
+		seen := o.Groups[id]
+		if d.Group(id) != nil || !isLost(d, seen.Tags[cloud.TagOwner], seen.Tags[cloud.TagIntent]) || seen.Ended() && occupant[id] == nil {
+			continue
+		}
+		stored := guessGroup(d, seen, occupant[id])
+		makeWayFor(d, stored, seen)
+		d.AddGroup(stored, "was made after the backup, and is taken back")
+	}
+}
+
+// guessGroup takes a group for what the active revision would make, except where the read shows that it is not. The instance may be nil.
+func guessGroup(d *record.Draft, seen *cloud.Group, instance *cloud.Instance) *statepb.Group {
+	a, kind := d.Active, cloud.KindOf(seen.ID)
+	g := &statepb.Group{
+		Public:               &spotdv1.Group{Id: seen.ID, Kind: kind, Fallback: seen.DefaultType == statepb.CapacityType_CAPACITY_TYPE_ON_DEMAND},
+		Shape:                proto.CloneOf(a.Shape),
+		Tagging:              &statepb.Tagging{Epoch: d.TagEpoch()},
+		Claim:                seen.Tags[cloud.TagClaim],
+		UnmatchedFingerprint: new(record.FingerprintIn(seen.Tags[cloud.TagIntent])),
+	}
+	if g.Public.Fallback {
+		g.Shape = a.FallbackShape()
+	} else if shown := (&spotdv1.Spec{InterruptionBehavior: seen.Interruption}); spec.KeepsDisks(shown) != a.KeepsDisks() {
+		g.Shape.InterruptionBehavior = seen.Interruption
+	}
+	g.Shape.Kind = kind
+
+	if kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
+		g.Config = &statepb.Config{Overrides: []*statepb.Override{{Pool: likeliestPool(d, instance)}}}
+	} else {
+		size := unitSizeOf(d, seen)
+		// Like any fleet of a restored record, it shows as drift where it differs from the backup.
+		g.Config = &statepb.Config{Targets: cmp.Or(d.Progress.Target.Value, a.Targets()), Overrides: overridesOf(d, size.WeightsFromEC2(seen.Overrides))}
+		g.Tagging.Extra, g.Inline, g.CapacityPerUnit = d.FleetTags().Extra, seen.Overrides == nil, int32(size)
+		if g.Public.Fallback || a.Job() {
+			g.Config.Targets = &statepb.Targets{Spot: size.FromEC2(seen.Targets.Spot), OnDemand: size.FromEC2(seen.Targets.OnDemand)}
+		}
+	}
+	if a.Job() {
+		g.Launches = &statepb.Launches{Awaited: max(1, record.Total(g.Config.Targets)), Unwatched: true, Restored: true}
+	}
+	return g
+}
+
+// likeliestPool returns the pool of a Spot Instance request whose instance may be nil.
+func likeliestPool(d *record.Draft, i *cloud.Instance) *statepb.Pool {
+	var pool *statepb.Pool
+	if i != nil {
+		pool = d.Active.Allowed.For(&spotdv1.Instance{Type: i.Type, Subnet: i.Subnet, Zone: i.Zone})
+	}
+	return cmp.Or(pool, d.Active.Allowed.List[0])
+}
+
+// overridesOf returns the allowed pools with the weights that a fleet gives them,
+// and with its templates where those launch what the pools should.
+func overridesOf(d *record.Draft, seen []*statepb.Override) []*statepb.Override {
+	return lists.Map(d.Active.Allowed.List, func(pool *statepb.Pool) *statepb.Override {
+		guess := &statepb.Override{Pool: proto.CloneOf(pool)}
+		for _, o := range lists.Filter(seen, func(o *statepb.Override) bool { return record.KeyOf(o.Pool) == record.KeyOf(pool) }) {
+			if record.WeightOf(o.Pool) != record.WeightOf(pool) {
+				guess.Pool.Weight = o.Pool.Weight
+			}
+			if v := d.OwnVersion(o.Template); v != nil && d.Serves(v, pool) || proto.Equal(o.Template, d.Blueprint(pool.Blueprint).Blueprint.Template) {
+				guess.Template, guess.Requirements = o.Template, o.Requirements
+			}
+		}
+		return guess
+	})
+}
+
+// unitSizeOf works out a fleet's unit size from the weight that it gives one of the request's instance types.
+func unitSizeOf(d *record.Draft, seen *cloud.Group) spec.UnitSize {
+	if !d.Active.WeighsInMiB() {
+		return 0
+	}
+	for _, o := range seen.Overrides {
+		if same := lists.Find(d.Active.Allowed.List, func(p *statepb.Pool) bool { return p.InstanceType == o.Pool.InstanceType }); same != nil {
+			return spec.UnitSize(math.Round(record.WeightOf(same) / record.WeightOf(o.Pool)))
+		}
+	}
+	return d.Active.UnitSizeFor(d.Active.Spec.GetCapacity())
+}
+
+// makeWayFor notes what spotd must have decided when it made a group.
+func makeWayFor(d *record.Draft, made *statepb.Group, seen *cloud.Group) {
+	d.Progress.Recovery.Found = true
+	for _, g := range d.Groups {
+		// An earlier read may have shown it ended, but not yet what had replaced it.
+		if g.EndReason == record.EndedByOthers {
+			g.EndReason = record.EndedByCancel
+		}
+		replaced := g.IsFleet() && made.Public.Kind != spotdv1.Kind_KIND_SPOT_INSTANCE && g.Public.Fallback == made.Public.Fallback
+		if replaced && !seen.Ended() && !d.Active.Job() {
+			g.Outgrow()
+		}
+	}
+	if made.Public.Fallback && !seen.Ended() && !d.Active.Job() {
+		d.Progress.Fallback = &statepb.Fallback{Capacity: record.Total(made.Config.Targets), StartTime: d.Stamp()}
+	}
+}
+
+// advanceRecovery follows the members of a read that has searched, and in time ends the search.
+func advanceRecovery(d *record.Draft, o *cloud.Observation) {
+	r := d.Progress.Recovery
+	if r == nil || o.Found == nil {
+		return
+	}
+	first := r.StartTime == nil
+	r.StartTime = cmp.Or(r.StartTime, d.Stamp())
+	switch {
+	case !r.Found:
+	case d.Active.Job():
+		creditRecoveredWork(d)
+	case !d.Active.UsesFleet() && (first || d.Halted()):
+		acceptRunningRequests(d, o)
+	}
+	if !d.Halted() && d.Passed(record.LastOf(r.StartTime, d.Desired.ResumeTime), recoveryTime) {
+		d.Progress.Recovery = nil
+	}
+}
+
+// acceptRunningRequests is acceptTargets for Spot Instance requests. If more of them
+// run than the backup's target, that target was raised, and none of them is surplus.
+func acceptRunningRequests(d *record.Draft, o *cloud.Observation) {
+	var running int32
+	for _, m := range d.Members {
+		if m.Live() && o.Instances[m.ID()] != nil && m.Group.Open() && m.Group.Current() && !m.Group.IsFleet() {
+			running++
+		}
+	}
+	target := d.Progress.Target
+	raised := running > record.Total(cmp.Or(target.Value, d.Active.Targets()))
+	if !d.CapacityUnsent() && (raised || target.Source == record.FromOutside) {
+		target.Value, target.Source, target.Time = &statepb.Targets{Spot: running}, record.FromOutside, cmp.Or(target.Time, d.Stamp())
+	}
+}
