@@ -54,9 +54,12 @@ type Reader interface {
 	// pages of the answer and not with the queries. Query.Ready is called only from
 	// the calling goroutine.
 	Read(ctx context.Context, queries []Query) []Observation
-	// Follow is Read for requests that are changing. A caller that does not follow
+	// Poll is Read for a whole region. It hands over the answers in order, part by
+	// part, and so never holds all the instances at once.
+	Poll(ctx context.Context, queries []Query, each func(query int, o Observation))
+	// Follow is Poll for requests that are changing. A caller that does not follow
 	// again before next leaves half of each rate limit to the rest of the account.
-	Follow(ctx context.Context, queries []Query) (observations []Observation, next time.Time)
+	Follow(ctx context.Context, queries []Query, each func(query int, o Observation)) (next time.Time)
 	// RestInterval returns the shortest interval at which the largest recent read
 	// would use at most a quarter of any rate limit. Calls that are not made in
 	// every read, such as those for history and prices, do not count.

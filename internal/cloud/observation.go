@@ -199,6 +199,8 @@ type Group struct {
 	Fulfilled float64
 	// DefaultType gets the part of a fleet's total that no target claims.
 	DefaultType statepb.CapacityType
+	// OneTime is set if it replaces no instance.
+	OneTime bool
 	// Interruption is what becomes of its instances when EC2 reclaims them.
 	Interruption spotdv1.InterruptionBehavior
 	// Filled is set if a fleet's activity status is fulfilled.

@@ -86,9 +86,8 @@ func (o *observer) readOnDemand(ctx context.Context, in lane) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	var allowed time.Time
-	follow := func(ctx context.Context, queries []cloud.Query) (observations []cloud.Observation) {
-		observations, allowed = o.region.Follow(ctx, queries)
-		return observations
+	follow := func(ctx context.Context, queries []cloud.Query, each func(int, cloud.Observation)) {
+		allowed = o.region.Follow(ctx, queries, each)
 	}
 	for {
 		select {
@@ -142,14 +141,16 @@ func (o *observer) sweep(ctx context.Context) {
 		extras := func(i int) reconcile.Extras {
 			return reconcile.Extras{VolumeTags: count%auditSweeps == 0, Templates: i/templatesPerSweep == count%turns, TemplateVersions: i == count%len(batch)}
 		}
-		if started := time.Now(); o.read(ctx, batch, extras, o.region.Read) {
+		if started := time.Now(); o.read(ctx, batch, extras, o.region.Poll) {
 			o.lastSweep.Store(&started)
 		}
 	}
 }
 
+type readFunc func(ctx context.Context, queries []cloud.Query, each func(query int, o cloud.Observation))
+
 // read reads EC2 for some workers, and reports whether it could for all.
-func (o *observer) read(ctx context.Context, batch []*worker, extras func(i int) reconcile.Extras, ask func(context.Context, []cloud.Query) []cloud.Observation) bool {
+func (o *observer) read(ctx context.Context, batch []*worker, extras func(i int) reconcile.Extras, ask readFunc) bool {
 	var deliveries []func(*cloud.Observation)
 	var queries []cloud.Query
 	// A read is as old as the records that it was worked out from.
@@ -163,15 +164,17 @@ func (o *observer) read(ctx context.Context, batch []*worker, extras func(i int)
 			})
 		}
 	}
-	observations := ask(ctx, queries)
-	whole := true
-	for i, deliver := range deliveries {
-		observed := observations[i] // a copy, so that the batch is freed as workers get through it
+	whole, delivered := true, 0
+	ask(ctx, queries, func(i int, observed cloud.Observation) {
 		observed.At, observed.Attachments.Asked = started, queries[i]
 		whole = whole && observed.Err == nil
 		if ctx.Err() == nil {
-			deliver(&observed)
+			deliveries[i](&observed)
 		}
-	}
+		// EC2 can be read faster than its news is stored, and what waits takes memory.
+		if delivered += len(observed.Instances); delivered > 2*maxDigesting {
+			_ = o.engine.digesting.Acquire(ctx, 0) // It only queues behind the workers, and fails only at the end of the term.
+		}
+	})
 	return whole
 }

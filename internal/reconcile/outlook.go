@@ -35,6 +35,7 @@ type outlook struct {
 // With trims unset, it keeps the lasting instances that are merely surplus.
 func lookAhead(env Env, r *record.Record, consented map[string]bool, trims bool, uncounted float64, prices map[cloud.PoolKey]cloud.Price) *outlook {
 	d := open(env, r)
+	observe.AllowForRestore(d)
 	observe.Prices(d, prices)
 	o := &outlook{Step: advanceWith(goal.Options{Foresee: true}, env, d), unseen: map[string]bool{}}
 	in := &o.Plan.Input

@@ -14,6 +14,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cost"
 	"github.com/spotd-project/spotd/internal/lists"
+	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -195,6 +196,12 @@ func (d *Draft) CapacityUnsent() bool {
 // Expired reports whether valid_until has passed.
 func (d *Draft) Expired() bool {
 	return d.Active.Spec.ValidUntil != nil && d.Passed(d.Active.Spec.ValidUntil, 0)
+}
+
+// Aged reports whether an instance has reached max_instance_age, and another can be launched in its place.
+func (d *Draft) Aged(m *Member) bool {
+	age := spec.MaxInstanceAge(d.Active.Spec)
+	return age > 0 && m.Instance.LaunchTime != nil && d.Passed(m.Instance.LaunchTime, age) && !d.Expired()
 }
 
 // Started reports whether valid_from has come.

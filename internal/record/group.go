@@ -185,7 +185,7 @@ func (g *Group) end(failed bool) {
 	g.EndTime, g.EndGeneration = d.Stamp(), d.Request.Generation
 	g.Change, g.Resend, g.Unanswered, g.Trouble, g.OtherTroubles = nil, nil, nil, nil, nil
 	switch {
-	case !g.Open() || d.Deleting() || !d.Passed(g.CancelTime, CallLife) || g.replacedBeforeRestore():
+	case !g.Open() || d.Deleting() || !d.Passed(g.CancelTime, CallLife) || replacedBeforeRestore(g):
 		g.EndReason = EndedByCancel
 	case failed:
 		g.EndReason = EndedByFailure
@@ -195,12 +195,6 @@ func (g *Group) end(failed bool) {
 		g.EndReason = EndedByOthers
 		g.Emit(spotdv1.EventType_EVENT_TYPE_DRIFT, "was cancelled outside spotd")
 	}
-}
-
-// replacedBeforeRestore reports whether an end that has just shown is taken for spotd's own doing, between a backup and its restore.
-func (g *Group) replacedBeforeRestore() bool {
-	d := g.draft
-	return d.Progress.Recovery.GetFound() && (d.Halted() || d.AwaitsSearch() || g.Public.State == Purged)
 }
 
 // ForgetTrouble drops what EC2 has said so far, which was about another shortfall or other pools.

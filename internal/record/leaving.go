@@ -268,7 +268,7 @@ func (m Leaving) End() {
 		parts = append(parts, outcomeWords[m.Outcome])
 		retryAfterQuota(m.draft)
 	}
-	if m.Group.KeepsDisks() && !m.Group.IsFleet() && m.WasReady && m.Retirement == NotRetired && m.NeedsConsent() {
+	if m.Group.KeepsDisks() && !m.Group.IsFleet() && m.WasReady && m.Retirement == NotRetired && m.NeedsConsent() && !replacedBeforeRestore(m.Group) {
 		m.draft.Progress.DiskLoss = &statepb.DiskLoss{Instance: i.Id, Time: m.draft.Stamp(), Reason: why}
 	}
 	i.EndTime, i.EndReason = m.draft.Stamp(), strings.Join(parts, "; ")

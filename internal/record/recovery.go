@@ -3,11 +3,14 @@ package record
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"math"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/lists"
+	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -22,9 +25,37 @@ func (r *Record) Recovering() bool {
 	return r.Progress.Recovery != nil || !proto.Equal(r.Progress.RestoreTime, r.Desired.RestoreTime)
 }
 
-// AwaitsSearch reports whether no read has made that search yet.
-func (r *Record) AwaitsSearch() bool {
-	return r.Recovering() && r.Progress.Recovery.GetStartTime() == nil
+// CatchingUp reports whether all that reads show is still from before the restore, since spotd has not acted again.
+// That lasts until the first search after the resume.
+func (r *Record) CatchingUp() bool {
+	return r.Recovering() && r.Progress.Recovery.GetCaughtUpTime() == nil
+}
+
+// replacedBeforeRestore reports whether an end that has just shown is taken for spotd's own doing, between a backup and its restore.
+func replacedBeforeRestore(g *Group) bool {
+	return g.draft.Progress.Recovery.GetFound() && (g.draft.CatchingUp() || g.Public.State == Purged)
+}
+
+// GuessShape returns the active revision's shape, with what a read shows of a recovered group's.
+func (a *Active) GuessShape(kind spotdv1.Kind, interruption spotdv1.InterruptionBehavior) *spotdv1.Spec {
+	shape := proto.CloneOf(a.Shape)
+	if shape.Kind = kind; spec.KeepsDisks(&spotdv1.Spec{InterruptionBehavior: interruption}) != a.KeepsDisks() {
+		shape.InterruptionBehavior = interruption
+	}
+	return shape
+}
+
+// GuessUnitSize works out a recovered fleet's unit size from the weight that it gives one of the request's instance types.
+func (a *Active) GuessUnitSize(seen []*statepb.Override) spec.UnitSize {
+	if !a.WeighsInMiB() {
+		return 0
+	}
+	for _, o := range seen {
+		if same := lists.Find(a.Allowed.List, func(p *statepb.Pool) bool { return p.InstanceType == o.Pool.InstanceType }); same != nil {
+			return spec.UnitSize(math.Round(WeightOf(same) / WeightOf(o.Pool)))
+		}
+	}
+	return a.UnitSizeFor(a.Spec.GetCapacity())
 }
 
 // Fingerprint returns that of the groups that an intent makes. It is empty if it makes none.

@@ -367,8 +367,8 @@ func (x *Progress) GetDiskLoss() *DiskLoss {
 // The search, after a restore, for the groups that were made since the backup.
 type Recovery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// When the first read searched for them. Nothing is launched before that.
-	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// When the first read after the resume searched for them. Nothing is launched before that.
+	CaughtUpTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=caught_up_time,json=caughtUpTime,proto3" json:"caught_up_time,omitempty"`
 	// Whether any has been found.
 	Found         bool `protobuf:"varint,2,opt,name=found,proto3" json:"found,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -405,9 +405,9 @@ func (*Recovery) Descriptor() ([]byte, []int) {
 	return file_progress_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Recovery) GetStartTime() *timestamppb.Timestamp {
+func (x *Recovery) GetCaughtUpTime() *timestamppb.Timestamp {
 	if x != nil {
-		return x.StartTime
+		return x.CaughtUpTime
 	}
 	return nil
 }
@@ -1641,10 +1641,9 @@ const file_progress_proto_rawDesc = "" +
 	"\astorage\x18& \x01(\v2\x17.spotd.state.v1.StorageR\astorage\x125\n" +
 	"\taddresses\x18' \x03(\v2\x17.spotd.state.v1.AddressR\taddresses\x12H\n" +
 	"\x13attachments_failure\x18( \x01(\v2\x17.spotd.state.v1.FailureR\x12attachmentsFailure\x125\n" +
-	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"[\n" +
-	"\bRecovery\x129\n" +
-	"\n" +
-	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x14\n" +
+	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"b\n" +
+	"\bRecovery\x12@\n" +
+	"\x0ecaught_up_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\fcaughtUpTime\x12\x14\n" +
 	"\x05found\x18\x02 \x01(\bR\x05found\"\xeb\x02\n" +
 	"\x06Target\x12-\n" +
 	"\x05value\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\x05value\x12.\n" +
@@ -1846,7 +1845,7 @@ var file_progress_proto_depIdxs = []int32{
 	36, // 31: spotd.state.v1.Progress.addresses:type_name -> spotd.state.v1.Address
 	33, // 32: spotd.state.v1.Progress.attachments_failure:type_name -> spotd.state.v1.Failure
 	15, // 33: spotd.state.v1.Progress.disk_loss:type_name -> spotd.state.v1.DiskLoss
-	31, // 34: spotd.state.v1.Recovery.start_time:type_name -> google.protobuf.Timestamp
+	31, // 34: spotd.state.v1.Recovery.caught_up_time:type_name -> google.protobuf.Timestamp
 	37, // 35: spotd.state.v1.Target.value:type_name -> spotd.state.v1.Targets
 	38, // 36: spotd.state.v1.Target.source:type_name -> spotd.v1.TargetSource
 	31, // 37: spotd.state.v1.Target.time:type_name -> google.protobuf.Timestamp

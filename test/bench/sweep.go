@@ -82,9 +82,11 @@ type footprint struct {
 	memory, own mebibytes
 }
 
-func footprintOf(b *bench, fleets int) (f footprint) {
+func footprintOf(b *bench, fleets int, env ...string) (f footprint) {
 	b.within(func(b *bench) {
-		s := startSite(b, ec2sim.Instant)
+		s := newSite(b, ec2sim.Instant)
+		s.daemon.Env = append(s.daemon.Env, env...)
+		s.daemon.Start()
 		own := s.sampleOwnMemory()
 		f.create = s.apply(specs("ec2-fleet", fleets, 100))
 		f.restart = median(repeat(b.runs, func() time.Duration {
@@ -130,4 +132,10 @@ func quota(b *bench) {
 	wantWithin("restart, until all is read", whole.restart, "a tenth", tenth.restart, 12)
 	wantWithin("spotcli get NAME", whole.get, "a tenth", tenth.get, 2)
 	noteBeside("create all, until ready", whole.create, "a tenth", tenth.create)
+
+	const limit = "GOMEMLIMIT=240MiB"
+	limited := footprintOf(b, regionalFleets, limit)
+	note("with "+limit+": without mapped files", limited.own)
+	noteBeside("with "+limit+": sweep", limited.sweep, "the default", whole.sweep)
+	noteBeside("with "+limit+": create all", limited.create, "the default", whole.create)
 }

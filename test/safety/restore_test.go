@@ -106,7 +106,7 @@ func TestAScaleOutSinceTheBackupStandsUntilAUserScales(t *testing.T) {
 		restore()
 
 		wantUntouched(s)
-		s.WantCondition(spotdv1.Reason_REASON_DRIFT, "to 5", "the spec says 2")
+		s.WantCondition(spotdv1.Reason_REASON_DRIFT, "5", "the spec says 2")
 
 		s.Scale(2)
 		s.Pass(settling)
@@ -191,5 +191,57 @@ func TestAFleetThatCountsMemoryIsTakenBackInItsOwnUnit(t *testing.T) {
 		s.Scale(5 * 8192)
 		s.Pass(settling)
 		expect.Equal(s.T, "live instances", len(s.Live()), 5)
+	})
+}
+
+func TestASurgeAtARestoreIsNoScaleOut(t *testing.T) {
+	awaitSurge := func(s *scenario.Scenario) {
+		s.Eventually("a replacement is launched", func() bool { return len(s.Live()) > 4 })
+	}
+	cases := map[string]func(*scenario.Scenario, string){
+		"of a rollout that is applied again": func(s *scenario.Scenario, kind string) {
+			s.Reach(kind, capacity(4))
+			restore := s.BackUp()
+			s.Apply(kind, capacity(4), scenario.Image(newImage))
+			awaitSurge(s)
+			restore()
+			s.Pass(time.Minute)
+			s.Apply(kind, capacity(4), scenario.Image(newImage))
+		},
+		"for old age": func(s *scenario.Scenario, kind string) {
+			s.Reach(kind, capacity(4), "rollout: {max_instance_age: 2h}")
+			restore := s.BackUp()
+			s.Pass(119 * time.Minute)
+			awaitSurge(s)
+			restore()
+		},
+	}
+	forCases(t, []scenario.Kind{scenario.SpotInstance}, cases, func(s *scenario.Scenario, kind scenario.Kind, arrange func(*scenario.Scenario, string)) {
+		arrange(s, kind.Lines())
+		s.Resume()
+		s.Pass(3 * settling)
+		expect.Equal(s.T, "live instances", len(s.Live()), 4)
+		wantNoCondition(s, spotdv1.Reason_REASON_DRIFT)
+	})
+}
+
+func TestASignalThatARestoreHasLostRollsNothingBack(t *testing.T) {
+	forKinds(t, []scenario.Kind{scenario.SpotInstance}, func(s *scenario.Scenario, kind scenario.Kind) {
+		lines := []string{kind.Lines(), capacity(1), "rollout: {ready: signal}"}
+		rollOut := func(image string) {
+			s.Apply(append(lines, scenario.Image(image))...)
+			s.Confirm(spotdv1.Hook_HOOK_READY, s.AwaitHook(spotdv1.Hook_HOOK_READY)...)
+			s.AwaitPhase(spotdv1.Status_Ready)
+		}
+		rollOut(oldImage)
+		restore := s.BackUp()
+		rollOut(newImage)
+		restore()
+		s.Apply(append(lines, scenario.Image(newImage))...)
+
+		wantUntouched(s)
+		s.WantCondition(spotdv1.Reason_REASON_NOT_READY, "confirmed ready")
+		s.Confirm(spotdv1.Hook_HOOK_READY, s.Awaiting(spotdv1.Hook_HOOK_READY)...)
+		s.AwaitPhase(spotdv1.Status_Ready)
 	})
 }

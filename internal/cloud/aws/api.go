@@ -13,6 +13,7 @@ import (
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 	"github.com/spotd-project/spotd/internal/spec"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -39,15 +40,17 @@ func (a *api) Name() string { return a.region }
 // Config returns what makes an SDK client share the region's credentials, token buckets and error classes.
 func (a *api) Config() aws.Config { return a.config }
 
+// describeInstances holds no page of instances, so each must not keep its argument.
 func (a *api) describeInstances(ctx context.Context, each func(*types.Instance), filters ...types.Filter) error {
 	in := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}
-	return pages(ctx, a.ec2().DescribeInstances, in, func(out *ec2.DescribeInstancesOutput) {
-		for _, reservation := range out.Reservations {
-			for i := range reservation.Instances {
-				each(&reservation.Instances[i])
-			}
+	onPage := map[string]bool{} // A page that breaks off is asked for again.
+	ctx = ec2xml.Stream(ctx, func(i *types.Instance) {
+		if id := aws.ToString(i.InstanceId); !onPage[id] {
+			onPage[id] = true
+			each(i)
 		}
 	})
+	return pages(ctx, a.ec2().DescribeInstances, in, func(*ec2.DescribeInstancesOutput) { clear(onPage) })
 }
 
 func (a *api) describeVolumes(ctx context.Context, each func(types.Volume), filters ...types.Filter) error {
@@ -67,19 +70,22 @@ func describeVolumesAs[V any](ctx context.Context, a *api, ids []string, convert
 }
 
 func (a *api) statusChecks(ctx context.Context, ids []string) (map[string]statepb.Checks, error) {
-	describe := func(in *ec2.DescribeInstanceStatusInput, found func(string, statepb.Checks)) error {
-		return pages(ctx, a.ec2().DescribeInstanceStatus, in, func(out *ec2.DescribeInstanceStatusOutput) {
-			for _, s := range out.InstanceStatuses {
-				found(aws.ToString(s.InstanceId), checksOf(s))
-			}
-		})
-	}
-	if len(ids) > manyChecks {
-		checks := map[string]statepb.Checks{}
-		return checks, describe(&ec2.DescribeInstanceStatusInput{MaxResults: new(int32(pageSize))}, func(id string, c statepb.Checks) { checks[id] = c })
-	}
 	return collect(ctx, ids, maxIDs, func(ctx context.Context, ids []string, found func(string, statepb.Checks)) error {
-		return describe(&ec2.DescribeInstanceStatusInput{InstanceIds: ids}, found)
+		return a.describeStatus(ctx, &ec2.DescribeInstanceStatusInput{InstanceIds: ids}, found)
+	})
+}
+
+// allStatusChecks returns those of every running instance in the region.
+func (a *api) allStatusChecks(ctx context.Context) (map[string]statepb.Checks, error) {
+	checks := map[string]statepb.Checks{}
+	return checks, a.describeStatus(ctx, &ec2.DescribeInstanceStatusInput{MaxResults: new(int32(pageSize))}, func(id string, c statepb.Checks) { checks[id] = c })
+}
+
+func (a *api) describeStatus(ctx context.Context, in *ec2.DescribeInstanceStatusInput, found func(string, statepb.Checks)) error {
+	return pages(ctx, a.ec2().DescribeInstanceStatus, in, func(out *ec2.DescribeInstanceStatusOutput) {
+		for _, s := range out.InstanceStatuses {
+			found(aws.ToString(s.InstanceId), checksOf(s))
+		}
 	})
 }
 
@@ -120,7 +126,7 @@ func (a *api) RawInstances(ctx context.Context, filterName string, values []stri
 	var interner interner
 	return collect(ctx, values, maxFilterValues, func(ctx context.Context, values []string, found func(string, *RawInstance)) error {
 		return a.describeInstances(ctx, func(in *types.Instance) {
-			found(aws.ToString(in.InstanceId), &RawInstance{interner.instance(in), in})
+			found(aws.ToString(in.InstanceId), &RawInstance{interner.instance(in), new(*in)})
 		}, filter(filterName, values...))
 	})
 }

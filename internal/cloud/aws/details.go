@@ -46,7 +46,7 @@ type details struct {
 
 // addDetails reads the details and adds them to the observations. The calls that
 // every read repeats use the counted context, and so set the RestInterval.
-func (s *batchRead) addDetails(ctx, counted context.Context, observations []cloud.Observation) {
+func (s *partRead) addDetails(ctx, counted context.Context, observations []cloud.Observation) {
 	d := &details{unready: make([][]*cloud.Instance, len(observations))}
 	for i, o := range observations {
 		if o.Err == nil {
@@ -55,7 +55,13 @@ func (s *batchRead) addDetails(ctx, counted context.Context, observations []clou
 	}
 	r := s.reader
 	var calls sync.WaitGroup
-	calls.Go(func() { d.checks, d.checksErr = r.statusChecks(counted, d.checked) })
+	calls.Go(func() {
+		if len(d.checked) > manyChecks {
+			d.checks, d.checksErr = s.allChecks()
+		} else {
+			d.checks, d.checksErr = r.statusChecks(counted, d.checked)
+		}
+	})
 	calls.Go(func() { d.health = r.targets.targetHealth(counted, d.targetGroups) })
 	calls.Go(func() { d.delays = r.targets.drainDelays(optional(ctx), d.draining) })
 	calls.Go(func() { d.templates.run(optional(ctx), r.api) })

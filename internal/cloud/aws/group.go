@@ -175,6 +175,7 @@ func (r *groupReader) rawSpotRequests(ctx context.Context, each func(*types.Spot
 func ec2FleetGroup(f *types.FleetData) *Group {
 	g := newFleet(f.FleetId, string(f.FleetState), string(f.ActivityStatus), f.Tags)
 	g.kind, g.clientToken, g.EC2Fleet = spotdv1.Kind_KIND_EC2_FLEET, aws.ToString(f.ClientToken), f
+	g.OneTime = f.Type != types.FleetTypeMaintain
 	g.Interruption = conv.FromWord[spotdv1.InterruptionBehavior](string(conv.OrZero(f.SpotOptions).InstanceInterruptionBehavior))
 
 	// What is assigned to neither target goes to the default type.
@@ -200,6 +201,7 @@ func spotFleetGroup(f *types.SpotFleetRequestConfig) *Group {
 	c := conv.OrZero(f.SpotFleetRequestConfig)
 	g := newFleet(f.SpotFleetRequestId, string(f.SpotFleetRequestState), string(f.ActivityStatus), f.Tags)
 	g.kind, g.clientToken, g.SpotFleet = spotdv1.Kind_KIND_SPOT_FLEET, aws.ToString(c.ClientToken), f
+	g.OneTime = c.Type == types.FleetTypeRequest
 	g.Interruption = conv.FromWord[spotdv1.InterruptionBehavior](string(c.InstanceInterruptionBehavior))
 	g.setCapacity(aws.ToInt32(c.TargetCapacity), aws.ToInt32(c.OnDemandTargetCapacity), c.FulfilledCapacity, c.OnDemandFulfilledCapacity)
 	for _, config := range c.LaunchTemplateConfigs {

@@ -130,7 +130,7 @@ func TestReadsKeepToTheirShareOfTheBucket(t *testing.T) {
 		}
 		const whole = 50 + 3*60
 		if n := callsInAMinute(func() {
-			_, next := r.Follow(t.Context(), queries)
+			next := r.Follow(t.Context(), queries, func(int, cloud.Observation) {})
 			time.Sleep(time.Until(next))
 		}); n > whole/2+2 || n < whole/3 {
 			t.Errorf("following made %d calls, where EC2 allows %d", n, whole)

@@ -15,23 +15,29 @@ import (
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
 	"github.com/spotd-project/spotd/internal/lists"
+	"github.com/spotd-project/spotd/internal/statepb"
 )
 
-// A batchRead is one Read under way.
+// A batchRead is one Read under way. It reads the groups and the warnings of all its queries at once.
 type batchRead struct {
-	reader   *reader
-	queries  []cloud.Query
-	at       time.Time
-	ids      map[spotdv1.Kind][]string
-	interner interner
-	search   search
-	reclaims map[string]time.Time // by warned instance, which may be a member of any fleet in the region
-	taken    map[string]bool      // the instances that EC2 has ended or marked for termination
+	reader    *reader
+	at        time.Time
+	interner  interner
+	search    search
+	allChecks func() (map[string]statepb.Checks, error) // of the whole region, which it lists once at most
+	reclaims  map[string]time.Time                      // by warned instance, which may be a member of any fleet in the region
+	taken     map[string]bool                           // the instances that EC2 has ended or marked for termination
 
-	mu        sync.Mutex // guards the maps while calls run
-	groups    map[string]*Group
+	mu     sync.Mutex // guards the maps, those of a part included, while calls run
+	groups map[string]*Group
+	failed map[string]*cloud.Error // by the id of a group or an instance
+}
+
+// A partRead reads the instances and the details of some of a batchRead's queries.
+type partRead struct {
+	*batchRead
+	queries   []cloud.Query
 	instances map[string]*cloud.Instance
-	failed    map[string]*cloud.Error // by the id of a group or an instance
 }
 
 // FleetTags has the tag by which EC2 marks the members of each kind of fleet.
@@ -50,9 +56,9 @@ func (s *batchRead) fail(ids []string, err error) {
 	}
 }
 
-func (s *batchRead) readGroups(ctx context.Context) {
+func (s *batchRead) readGroups(ctx context.Context, byKind map[spotdv1.Kind][]string) {
 	var kinds sync.WaitGroup
-	for kind, ids := range s.ids {
+	for kind, ids := range byKind {
 		kinds.Go(func() {
 			groups, err := s.reader.groups.readGroups(ctx, kind, ids)
 			s.fail(ids, err)
@@ -66,9 +72,11 @@ func (s *batchRead) readGroups(ctx context.Context) {
 
 // readInstances reads fleets' members first: most instances that the queries
 // name are among them, and need no call of their own.
-func (s *batchRead) readInstances(ctx context.Context) {
-	readable := lists.Filter(slices.Concat(slices.Collect(maps.Values(s.ids))...), func(id string) bool { return s.failed[id] == nil })
-	fleets := byKind(readable)
+func (s *partRead) readInstances(ctx context.Context) {
+	fleets := groupsOf(s.queries)
+	for kind, ids := range fleets {
+		fleets[kind] = lists.Filter(ids, func(id string) bool { return s.failed[id] == nil })
+	}
 	sizes := map[spotdv1.Kind]int{}
 	for _, q := range s.queries {
 		if len(q.Groups) > 0 {
@@ -103,7 +111,7 @@ func chunkSize(values, instances int) int {
 }
 
 // readMatching reads the instances that match any of a filter's values, of which there are about expected.
-func (s *batchRead) readMatching(ctx context.Context, filterName string, values []string, expected int) error {
+func (s *partRead) readMatching(ctx context.Context, filterName string, values []string, expected int) error {
 	return inChunks(values, chunkSize(len(values), expected), func(values []string) error {
 		s.fail(values, s.reader.describeInstances(observedFields.In(ctx), func(in *types.Instance) {
 			instance := s.interner.instance(in)
@@ -139,7 +147,7 @@ func (s *batchRead) failure(q cloud.Query) (failure *cloud.Error) {
 	return failure
 }
 
-func (s *batchRead) observations() []cloud.Observation {
+func (s *partRead) observations() []cloud.Observation {
 	members := map[string][]*cloud.Instance{}
 	for _, instance := range s.instances {
 		members[instance.Group] = append(members[instance.Group], instance)
@@ -171,8 +179,8 @@ func (s *batchRead) observations() []cloud.Observation {
 
 // readWarnings asks which fleet members EC2 is about to reclaim. Without an
 // answer, an interruption still shows once it has happened.
-func (s *batchRead) readWarnings(ctx context.Context) {
-	if len(s.ids[spotdv1.Kind_KIND_EC2_FLEET])+len(s.ids[spotdv1.Kind_KIND_SPOT_FLEET]) > 0 {
+func (s *batchRead) readWarnings(ctx context.Context, groups map[spotdv1.Kind][]string) {
+	if len(groups[spotdv1.Kind_KIND_EC2_FLEET])+len(groups[spotdv1.Kind_KIND_SPOT_FLEET]) > 0 {
 		// The reply has every request that the region lost in the last hours, so no more is made of each than is needed.
 		_ = s.reader.groups.rawSpotRequests(optional(ctx), func(request *types.SpotInstanceRequest) {
 			status := conv.OrZero(request.Status)
@@ -190,9 +198,11 @@ func (s *batchRead) noteWarning(instanceID, statusCode string, statusTime time.T
 	}
 }
 
-func (s *batchRead) markWarned() {
-	for _, g := range s.groups {
-		s.noteWarning(g.InstanceID, g.StatusCode, g.StatusTime)
+func (s *partRead) markWarned() {
+	for _, id := range groupsOf(s.queries)[spotdv1.Kind_KIND_SPOT_INSTANCE] {
+		if g := s.groups[id]; g != nil {
+			s.noteWarning(g.InstanceID, g.StatusCode, g.StatusTime)
+		}
 	}
 	for id, at := range s.reclaims {
 		if instance := s.instances[id]; instance != nil && (instance.State == cloud.Pending || instance.State == cloud.Running) {

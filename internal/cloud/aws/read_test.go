@@ -107,6 +107,33 @@ func TestCallsGrowWithPages(t *testing.T) {
 	})
 }
 
+func TestALargeReadIsHandedOverInParts(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		var queries []cloud.Query
+		for i := range 3 {
+			intent := r.Intents(cloudtest.Simple(fleetKinds[0], 300))[0]
+			intent.Token = fmt.Sprint(i)
+			queries = append(queries, cloud.Query{Groups: r.MustCreate(intent).Groups, Size: partSize / 2, StatusChecks: true, Ready: func(string) bool { return false }})
+		}
+		var listedBefore []int
+		listings := func() int {
+			return len(slices.DeleteFunc(r.Sim.Calls(), func(c ec2sim.Call) bool { return c.Action != "DescribeInstances" }))
+		}
+		actions := r.actions(func() {
+			r.Poll(t.Context(), queries, func(i int, o cloud.Observation) {
+				listedBefore = append(listedBefore, listings())
+				expect.Equal(t, "instances", len(o.Instances), 300)
+				for _, instance := range o.Instances {
+					expect.Equal(t, "group", instance.Group, queries[i].Groups[0])
+					expect.Equal(t, "checks", instance.Checks, statepb.Checks_CHECKS_PASSED)
+				}
+			})
+		})
+		expect.Equal(t, "listings before each answer", listedBefore, []int{2, 2, 3})
+		expect.Equal(t, "reads of fleets", len(slices.DeleteFunc(actions, func(a string) bool { return a != "DescribeFleets" })), 1)
+	})
+}
+
 func TestUnknownGroupHidesNoOther(t *testing.T) {
 	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
 		known := r.Launch(cloudtest.Simple(kind, 1))[0]

@@ -42,6 +42,7 @@ func spotRequestGroup(s *types.SpotInstanceRequest) *Group {
 		Tags:         TagMap(s.Tags),
 		InstanceDown: downCode.MatchString(aws.ToString(status.Code)),
 		Reclaimed:    reclaimedCode.MatchString(aws.ToString(status.Code)),
+		OneTime:      s.Type != types.SpotInstanceTypePersistent,
 		Interruption: conv.FromWord[spotdv1.InterruptionBehavior](string(s.InstanceInterruptionBehavior)),
 		TroubleRead:  true,
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -14,6 +15,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
 	"github.com/spotd-project/spotd/internal/lists"
 )
 
@@ -85,6 +87,11 @@ func withMarks(t cloud.Tagged, tags map[string]string) cloud.Tagged {
 	return t
 }
 
+// markFields are those that [reader.Tagged] uses of an instance.
+var markFields = ec2xml.Select(map[reflect.Type][]string{
+	reflect.TypeFor[types.Instance](): {"InstanceId", "State", "SpotInstanceRequestId", "Tags"},
+})
+
 func (r *reader) Tagged(ctx context.Context) ([]cloud.Tagged, error) {
 	var mu sync.Mutex
 	found := map[string]cloud.Tagged{}
@@ -104,7 +111,7 @@ func (r *reader) Tagged(ctx context.Context) ([]cloud.Tagged, error) {
 			return forEach(groupKinds, func(kind spotdv1.Kind) error { return r.groups.describeMarked(ctx, kind, addGroup) })
 		},
 		func() error {
-			return r.describeInstances(ctx, func(i *types.Instance) {
+			return r.describeInstances(markFields.In(ctx), func(i *types.Instance) {
 				group := cmp.Or(FleetOf(i.Tags), aws.ToString(i.SpotInstanceRequestId))
 				add(withMarks(cloud.Tagged{ID: aws.ToString(i.InstanceId), State: string(conv.OrZero(i.State).Name), Group: group}, TagMap(i.Tags)))
 			}, owned, filter("instance-state-name", string(cloud.Pending), string(cloud.Running), string(cloud.Stopping), string(cloud.Stopped)))

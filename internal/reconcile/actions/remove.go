@@ -43,7 +43,7 @@ func finishRemoval(q *queue) bool {
 		}
 		return !keepsInstances(d) || !m.Gone() && (m.Ending() || m.Retirement == record.Unanswered)
 	}
-	if d.AwaitsSearch() || len(d.Progress.Intents)+len(q.actions)+len(q.InFlight) > 0 || slices.ContainsFunc(d.Groups, groupLeft) || slices.ContainsFunc(d.Members, memberLeft) {
+	if d.CatchingUp() || len(d.Progress.Intents)+len(q.actions)+len(q.InFlight) > 0 || slices.ContainsFunc(d.Groups, groupLeft) || slices.ContainsFunc(d.Members, memberLeft) {
 		return false
 	}
 	if isRelease(d) && !prepareRelease(q) {

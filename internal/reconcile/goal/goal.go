@@ -83,7 +83,7 @@ func Update(d *record.Draft, opts Options) Goal {
 		Surge:        spec.Surge(d.Active.Spec, record.Total(target)),
 		Canary:       d.OnTrial() && !slices.ContainsFunc(d.Members, func(m *record.Member) bool { return proves(m) && ofActiveRevision(d, m) }),
 		FixedAddress: spec.EndsBeforeReplacing(d.Active.Spec),
-		Frozen:       d.Deleting() || d.Expired() || d.BreakerOpen() || d.AwaitsSearch(),
+		Frozen:       d.Deleting() || d.Expired() || d.BreakerOpen() || d.CatchingUp(),
 		Preferred:    withPinnedZones(d, withoutCooling(d)),
 		d:            d,
 	}
@@ -184,7 +184,7 @@ func (g Goal) Unwanted(m *record.Member) spotdv1.RetireReason {
 		if m.Instance.RetireRequested {
 			return spotdv1.RetireReason_RETIRE_REASON_REQUESTED
 		}
-		if isAged(d, m) {
+		if d.Aged(m) {
 			return spotdv1.RetireReason_RETIRE_REASON_AGE
 		}
 		if m.Dismissed() {

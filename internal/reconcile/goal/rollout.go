@@ -76,7 +76,7 @@ func failureOfTrial(d *record.Draft) *spotdv1.Condition {
 	if b := d.Progress.Breaker; b.GetTrips() > 0 && b.Failure != nil {
 		return record.Refusal(b.Failure)
 	}
-	if late := LateMembers(d, func(m *record.Member) bool { return ofActiveRevision(d, m) }); late != nil {
+	if late := LateMembers(d, func(m *record.Member) bool { return ofActiveRevision(d, m) && !mayHaveLostSignal(d, m) }); late != nil {
 		return late
 	}
 	for _, refusal := range Refusals(d) {
@@ -85,6 +85,11 @@ func failureOfTrial(d *record.Draft) *spotdv1.Condition {
 		}
 	}
 	return nil
+}
+
+// mayHaveLostSignal reports whether an instance waits for a signal that it may have been given before a restore.
+func mayHaveLostSignal(d *record.Draft, m *record.Member) bool {
+	return m.AwaitedHook() == spotdv1.Hook_HOOK_READY && m.Checks != record.ChecksImpaired && m.Instance.LaunchTime.AsTime().Before(d.Desired.RestoreTime.AsTime())
 }
 
 // Refusals returns what EC2 holds against the active revision.

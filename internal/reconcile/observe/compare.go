@@ -45,7 +45,7 @@ func (c *comparison) compareGroup(g *record.Group, seen *cloud.Group) {
 		description := fmt.Sprintf("the target of %s was changed from %s to %s", g.ID(), from, to)
 		c.add(g.TargetDriftKey()+" "+to, description, "", false, nil).accept = func() { acceptTargets(d, g, seen.Targets) }
 	}
-	if !samePools && g.Current() {
+	if !samePools && g.Current() && !d.Active.LaunchesOnce() { // nobody can modify a one-time fleet
 		c.add(record.PoolsDrift, "the pools or launch template of "+g.ID()+" were changed", fixByRepair, d.Active.Repairs(), func() { resendPools(g) })
 	}
 }
@@ -56,7 +56,7 @@ func (c *comparison) addUnmatched(g *record.Group) {
 	if replaceable {
 		fix += ", or " + fixByEnforce
 	}
-	c.add("unmatched", g.ID()+" was made after the backup, from another spec", fix, c.d.Active.Enforces() && replaceable, g.Outgrow)
+	c.add(unmatchedDrift, g.ID()+" was made after the backup, from another spec", fix, c.d.Active.Enforces() && replaceable, g.Outgrow)
 }
 
 // appliedPools returns the pools that EC2 should show for a fleet.
@@ -202,6 +202,8 @@ func (c *comparison) compareMember(m *record.Member, seen *cloud.Instance) {
 		m.Edit().MatchedBlueprint = true
 	case field != "" && m.MatchedBlueprint:
 		c.add("settings", field+" was changed on "+m.ID(), fix, d.Active.Enforces() && replaceable, func() { m.Edit().Foreign = true })
+	case m.Foreign && seen.LaunchTime.Before(d.Desired.RestoreTime.AsTime()):
+		c.add("foreign", m.ID()+" was launched before the restore, from settings that the backup lacks", fix, false, nil)
 	case m.Foreign:
 		c.add("foreign", m.ID()+" was launched from a template or in a pool that spotd did not set", fix, false, nil)
 	}

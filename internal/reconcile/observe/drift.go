@@ -18,6 +18,9 @@ const (
 	aliasDrift      = "alias"
 )
 
+// unmatchedDrift is best mended before the request is resumed.
+const unmatchedDrift = "unmatched"
+
 // FixedBySpotd is the fix of drift that the policy repairs.
 const FixedBySpotd = "none needed: spotd puts it back"
 
@@ -121,6 +124,7 @@ func confirmDrift(d *record.Draft, diff *difference, drift *statepb.Drift) {
 	}
 	drift.Condition = &spotdv1.Condition{Reason: spotdv1.Reason_REASON_DRIFT, Message: message, Fix: diff.fix, Since: drift.Confirmation.Since}
 	switch {
+	case d.Halted() && diff.key == unmatchedDrift:
 	case d.Halted():
 		drift.Condition.Fix = "on_drift says what happens once the request is resumed"
 	case diff.accept != nil:

@@ -61,8 +61,8 @@ func outcomeOfRetirement(m *record.Member) statepb.Outcome {
 	return record.Aborted
 }
 
-// doubtUnplacedWork is for a restored job. The daemon that went on after the backup may have run any work that had no instance then, or has lost it since.
-func doubtUnplacedWork(d *record.Draft) {
+// doubtPlacedWork is for a restored job. The daemon that went on after the backup may have run again any work that has lost its instance since.
+func doubtPlacedWork(d *record.Draft) {
 	for _, m := range d.Members {
 		if !m.Ended() && m.Outcome == record.NoOutcome {
 			m.Edit().Restored = true
@@ -76,6 +76,11 @@ func doubtUnplacedWork(d *record.Draft) {
 	for _, intent := range d.Progress.Intents {
 		intent.Restored = true
 	}
+}
+
+// doubtUnplacedWork counts as unknown the work that has no instance, which that daemon may have run too.
+// That includes what an edit adds before the resume, since the edit may be one that the restore has lost.
+func doubtUnplacedWork(d *record.Draft) {
 	d.Progress.Job.Outcomes.Unknown += max(0, d.Active.WorkLeft(d.Progress.Job)-placedWork(d))
 }
 

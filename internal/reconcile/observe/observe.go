@@ -38,7 +38,7 @@ func Apply(d *record.Draft, news News) {
 	}
 	resetRetries(d)
 	applyOutcomes(d, news.Outcomes)
-	allowForRestore(d)
+	AllowForRestore(d)
 	giveUpOnLostCalls(d, news.InFlight)
 
 	o := news.Observed

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -27,7 +28,7 @@ type Extras struct {
 // Query says what to read for a request's next decision. It adds the extras that are under suspicion.
 func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 	clock := record.Clock{Now: now}
-	q := cloud.Query{Size: len(r.Members), StatusChecks: true, TemplateVersions: extras.TemplateVersions, Ready: func(id string) bool { return needsNoDetails(r.Member(id), clock) }}
+	q := cloud.Query{Size: expectedSize(r), StatusChecks: true, TemplateVersions: extras.TemplateVersions, Ready: readyAmong(r.Members, clock)}
 	unlisted := map[string]bool{} // groups that no longer lead to their instances
 	occupied := map[string]bool{}
 	present := lists.Filter(r.Members, func(m *statepb.Member) bool { return m.EndTime == nil })
@@ -81,11 +82,37 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 
 func blamesTemplate(r *statepb.Retry) bool { return strings.Contains(r.Failure.Code, "LaunchTemplate") }
 
+// expectedSize counts the members, or the instances that fleets have been asked for if those are more.
+func expectedSize(r *record.Record) int {
+	var asked float64
+	for _, g := range r.Progress.Groups {
+		if g.EndTime == nil {
+			config := cmp.Or(g.Change.GetConfig(), g.Config)
+			asked += float64(record.Total(config.Targets)) / record.WeightOf(config.Overrides[0].Pool)
+		}
+	}
+	if r.Desired.Request.Spec.CapacityUnit != spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS { // EC2 may be the one to weigh them
+		asked = 0
+	}
+	return max(len(r.Members), int(asked))
+}
+
+// readyAmong keeps only ids, so that a long read does not hold on to members that have changed since.
+func readyAmong(members []*statepb.Member, clock record.Clock) func(id string) bool {
+	ready := make([]string, 0, len(members))
+	for _, m := range members {
+		if needsNoDetails(m, clock) {
+			ready = append(ready, m.Instance.Id)
+		}
+	}
+	return func(id string) bool {
+		_, found := slices.BinarySearch(ready, id)
+		return found
+	}
+}
+
 // needsNoDetails reports whether an instance's health, size and price are known, or no longer matter.
 func needsNoDetails(m *statepb.Member, clock record.Clock) bool {
-	if m == nil {
-		return false
-	}
 	priced := m.Instance.HourlySpotPrice != 0 || m.Instance.OnDemand || clock.Passed(m.JoinTime, record.MaxStaleness)
 	known := m.Readiness == record.Ready && m.Checks == record.ChecksPassed && m.Blueprint != 0 && priced
 	return known || m.Retirement != record.NotRetired || m.EndTime != nil

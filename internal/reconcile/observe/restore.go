@@ -3,7 +3,6 @@ package observe
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -12,7 +11,6 @@ import (
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/record"
-	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -22,13 +20,20 @@ import (
 // can take MaxStaleness to show, and the one that it replaced as long to be written off.
 const recoveryTime = 2 * record.MaxStaleness
 
-// allowForRestore drops what a restored record believed to be under way, so that
-// whatever has happened since shows as drift and is not undone unasked.
-func allowForRestore(d *record.Draft) {
-	p := d.Progress
-	if proto.Equal(p.RestoreTime, d.Desired.RestoreTime) {
-		return
+// AllowForRestore notes a restore, and the edits that follow it before the request runs again.
+func AllowForRestore(d *record.Draft) {
+	if !proto.Equal(d.Progress.RestoreTime, d.Desired.RestoreTime) {
+		startRecovery(d)
 	}
+	if d.CatchingUp() && d.Active.Job() && d.Started() {
+		doubtUnplacedWork(d)
+	}
+}
+
+// startRecovery drops what a restored record believed to be under way, so that
+// whatever has happened since shows as drift and is not undone unasked.
+func startRecovery(d *record.Draft) {
+	p := d.Progress
 	p.RestoreTime, p.WriteTime, p.Target.SentGeneration = d.Desired.RestoreTime, nil, d.Desired.CapacityGeneration
 	p.Recovery = &statepb.Recovery{}
 	for _, g := range d.Groups {
@@ -36,7 +41,7 @@ func allowForRestore(d *record.Draft) {
 		g.TrimTime, g.OnDemandTrimTime, g.TrimDue = nil, nil, false
 	}
 	if d.Active.Job() && d.Started() {
-		doubtUnplacedWork(d)
+		doubtPlacedWork(d)
 	}
 	for _, m := range d.Members {
 		if m.Registration == record.Registered || m.Registration == record.TargetsServing {
@@ -67,7 +72,7 @@ func isOwner(d *record.Draft, owner string) bool {
 // takeBackTemplate does so only before spotd writes again. After that, a read may lack a new template or show a deleted one.
 func takeBackTemplate(d *record.Draft, found []cloud.Tagged) {
 	p := d.Progress
-	if !d.Halted() && !d.AwaitsSearch() || slices.ContainsFunc(found, func(t cloud.Tagged) bool { return t.ID == p.TemplateId }) {
+	if !d.CatchingUp() || slices.ContainsFunc(found, func(t cloud.Tagged) bool { return t.ID == p.TemplateId }) {
 		return
 	}
 	if i := slices.IndexFunc(found, func(t cloud.Tagged) bool { return isLost(d, t.Owner, t.Intent) }); i >= 0 {
@@ -88,6 +93,9 @@ func takeBackGroups(d *record.Draft, o *cloud.Observation) {
 		if d.Group(id) != nil || !isLost(d, seen.Tags[cloud.TagOwner], seen.Tags[cloud.TagIntent]) || seen.Ended() && occupant[id] == nil {
 			continue
 		}
+		if seen.OneTime != d.Active.LaunchesOnce() { // Its instances could not be counted or steered as the spec asks.
+			continue
+		}
 		stored := guessGroup(d, seen, occupant[id])
 		makeWayFor(d, stored, seen)
 		d.AddGroup(stored, "was made after the backup, and is taken back")
@@ -99,22 +107,18 @@ func guessGroup(d *record.Draft, seen *cloud.Group, instance *cloud.Instance) *s
 	a, kind := d.Active, cloud.KindOf(seen.ID)
 	g := &statepb.Group{
 		Public:               &spotdv1.Group{Id: seen.ID, Kind: kind, Fallback: seen.DefaultType == statepb.CapacityType_CAPACITY_TYPE_ON_DEMAND},
-		Shape:                proto.CloneOf(a.Shape),
+		Shape:                a.GuessShape(kind, seen.Interruption),
 		Tagging:              &statepb.Tagging{Epoch: d.TagEpoch()},
 		Claim:                seen.Tags[cloud.TagClaim],
 		UnmatchedFingerprint: new(record.FingerprintIn(seen.Tags[cloud.TagIntent])),
 	}
 	if g.Public.Fallback {
 		g.Shape = a.FallbackShape()
-	} else if shown := (&spotdv1.Spec{InterruptionBehavior: seen.Interruption}); spec.KeepsDisks(shown) != a.KeepsDisks() {
-		g.Shape.InterruptionBehavior = seen.Interruption
 	}
-	g.Shape.Kind = kind
-
 	if kind == spotdv1.Kind_KIND_SPOT_INSTANCE {
 		g.Config = &statepb.Config{Overrides: []*statepb.Override{{Pool: likeliestPool(d, instance)}}}
 	} else {
-		size := unitSizeOf(d, seen)
+		size := a.GuessUnitSize(seen.Overrides)
 		// Like any fleet of a restored record, it shows as drift where it differs from the backup.
 		g.Config = &statepb.Config{Targets: cmp.Or(d.Progress.Target.Value, a.Targets()), Overrides: overridesOf(d, size.WeightsFromEC2(seen.Overrides))}
 		g.Tagging.Extra, g.Inline, g.CapacityPerUnit = d.FleetTags().Extra, seen.Overrides == nil, int32(size)
@@ -154,19 +158,6 @@ func overridesOf(d *record.Draft, seen []*statepb.Override) []*statepb.Override 
 	})
 }
 
-// unitSizeOf works out a fleet's unit size from the weight that it gives one of the request's instance types.
-func unitSizeOf(d *record.Draft, seen *cloud.Group) spec.UnitSize {
-	if !d.Active.WeighsInMiB() {
-		return 0
-	}
-	for _, o := range seen.Overrides {
-		if same := lists.Find(d.Active.Allowed.List, func(p *statepb.Pool) bool { return p.InstanceType == o.Pool.InstanceType }); same != nil {
-			return spec.UnitSize(math.Round(record.WeightOf(same) / record.WeightOf(o.Pool)))
-		}
-	}
-	return d.Active.UnitSizeFor(d.Active.Spec.GetCapacity())
-}
-
 // makeWayFor notes what spotd must have decided when it made a group.
 func makeWayFor(d *record.Draft, made *statepb.Group, seen *cloud.Group) {
 	d.Progress.Recovery.Found = true
@@ -191,26 +182,29 @@ func advanceRecovery(d *record.Draft, o *cloud.Observation) {
 	if r == nil || o.Found == nil {
 		return
 	}
-	first := r.StartTime == nil
-	r.StartTime = cmp.Or(r.StartTime, d.Stamp())
 	switch {
 	case !r.Found:
 	case d.Active.Job():
 		creditRecoveredWork(d)
-	case !d.Active.UsesFleet() && (first || d.Halted()):
+	case !d.Active.UsesFleet() && d.CatchingUp():
 		acceptRunningRequests(d, o)
 	}
-	if !d.Halted() && d.Passed(record.LastOf(r.StartTime, d.Desired.ResumeTime), recoveryTime) {
+	switch {
+	case d.Halted():
+	case r.CaughtUpTime == nil:
+		r.CaughtUpTime = d.Stamp()
+	case d.Passed(r.CaughtUpTime, recoveryTime):
 		d.Progress.Recovery = nil
 	}
 }
 
-// acceptRunningRequests is acceptTargets for Spot Instance requests. If more of them
-// run than the backup's target, that target was raised, and none of them is surplus.
+// acceptRunningRequests is acceptTargets for Spot Instance requests. If more of them run
+// than the backup's target, it may have been raised, so none is surplus. Those that are due for replacement do not count.
 func acceptRunningRequests(d *record.Draft, o *cloud.Observation) {
 	var running int32
 	for _, m := range d.Members {
-		if m.Live() && o.Instances[m.ID()] != nil && m.Group.Open() && m.Group.Current() && !m.Group.IsFleet() {
+		stays := m.Group.Open() && m.Group.Current() && m.Threat != record.Warned && !d.Aged(m)
+		if stays && m.Live() && o.Instances[m.ID()] != nil && !m.Group.IsFleet() {
 			running++
 		}
 	}

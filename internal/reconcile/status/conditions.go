@@ -317,7 +317,7 @@ func Drift(d *record.Draft, goal goal.Goal) (list []*spotdv1.Condition) {
 	if target := d.Progress.Target; target.Source == record.FromOutside {
 		declared, how := d.Active.Spec.GetCapacity(), "the fleet's target was set to %s outside spotd"
 		if !d.Active.UsesFleet() {
-			how = "the target was raised to %s after the backup"
+			how = "the target is %s, since that many instances ran at the restore"
 		}
 		list = append(list, &spotdv1.Condition{
 			Reason:  spotdv1.Reason_REASON_DRIFT,

@@ -43,6 +43,9 @@ type deserializer struct {
 
 func (*deserializer) ID() string { return "OperationDeserializer" }
 
+// maxReserved is more than any page takes.
+const maxReserved = 32 << 20
+
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 func (d *deserializer) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
@@ -58,8 +61,9 @@ func (d *deserializer) HandleDeserialize(ctx context.Context, in middleware.Dese
 	body, result := buffers.Get().(*bytes.Buffer), reflect.New(d.output)
 	defer buffers.Put(body)
 	body.Reset()
+	body.Grow(int(min(max(reply.ContentLength, 0), maxReserved)) + bytes.MinRead) // rather than double its way there
 	if _, err = body.ReadFrom(reply.Body); err == nil {
-		err = decode(body.Bytes(), result.Elem(), selectionOf(ctx))
+		err = decode(body.Bytes(), result.Elem(), selectionOf(ctx), streamOf(ctx))
 	}
 	if err != nil {
 		return out, metadata, &smithy.DeserializationError{Err: err}
