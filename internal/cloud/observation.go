@@ -21,8 +21,8 @@ const (
 type Query struct {
 	// Groups has the ids of fleets and Spot Instance requests.
 	Groups []string
-	// Search asks for the launch templates whose TagRequest is this name, whatever their
-	// TagOwner. It also adds to Groups those with that tag that may still have instances.
+	// Search is the name of a request. The read adds the groups that have it as their TagRequest and
+	// may still have instances, and lists such launch templates. It does so whatever their TagOwner.
 	Search string
 	// Size is about how many instances EC2 will list for them. It only helps to plan the calls.
 	Size int
@@ -105,6 +105,8 @@ type Observation struct {
 
 // Found is the result of a search by tag. Its groups are among those of the Observation.
 type Found struct {
+	// Err is set if the search failed, in whole or in part.
+	Err       *Error
 	Templates []Tagged
 }
 

@@ -173,7 +173,7 @@ func (o *observer) read(ctx context.Context, batch []*worker, extras func(i int)
 		}
 		// EC2 can be read faster than its news is stored, and what waits takes memory.
 		if delivered += len(observed.Instances); delivered > 2*maxDigesting {
-			_ = o.engine.digesting.Acquire(ctx, 0) // It only queues behind the workers, and fails only at the end of the term.
+			_ = o.engine.digesting.Acquire(ctx, 0) // This waits until earlier waiters are served, and fails only if ctx ends.
 		}
 	})
 	return whole

@@ -320,7 +320,7 @@ func (h *history) restore() {
 	h.togglePause()
 }
 
-// allowForNewGroups has the manual's two exceptions for the groups that were made since the backup. A replacement
+// allowForNewGroups has the manual's exceptions for the groups that were made since the backup. A replacement
 // that was under way is finished, as is one that the backup's spec calls for, and target groups that it lacks are not drained.
 func (h *history) allowForNewGroups() {
 	isNew := func(g *modelGroup) bool {

@@ -170,7 +170,7 @@ func InRollout(env Env, r *record.Record) bool { return advance(env, open(env, r
 
 // awaitsReads reports whether something that the last read showed is still to be confirmed, or is being repaired.
 func awaitsReads(d *record.Draft) bool {
-	return d.Progress.FailedReads != nil || d.Progress.OneTime.GetUnseen() != nil || observe.Unconfirmed(d) ||
+	return d.CatchingUp() && !d.Halted() || d.Progress.FailedReads != nil || d.Progress.OneTime.GetUnseen() != nil || observe.Unconfirmed(d) ||
 		slices.ContainsFunc(d.Progress.Drift, func(drift *statepb.Drift) bool { return drift.Condition.GetWaitingHelps() }) ||
 		slices.ContainsFunc(d.Groups, func(g *record.Group) bool {
 			return g.Phase == record.GroupUnanswered || g.Launches.GetConfirmation() != nil || g.GapTime != nil

@@ -94,7 +94,7 @@ func FollowsAlias(g *statepb.Group) bool {
 // UnitSize returns how much of the request's capacity it counts as one unit.
 func (g *Group) UnitSize() spec.UnitSize { return spec.UnitSize(g.CapacityPerUnit) }
 
-// Outgrow notes that it does not do for the active revision, whatever its shape, so that another group takes its place.
+// Outgrow notes that it cannot serve the active revision, whatever its shape, so that another group takes its place.
 func (g *Group) Outgrow() { g.OutgrownRevision, g.described = g.draft.Active.Revision, false }
 
 // Sent returns what it has, or will have once EC2 has caught up.

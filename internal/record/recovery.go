@@ -25,15 +25,14 @@ func (r *Record) Recovering() bool {
 	return r.Progress.Recovery != nil || !proto.Equal(r.Progress.RestoreTime, r.Desired.RestoreTime)
 }
 
-// CatchingUp reports whether all that reads show is still from before the restore, since spotd has not acted again.
-// That lasts until the first search after the resume.
+// CatchingUp reports whether it has been restored, and no read has searched since it was resumed. spotd does not act until one has.
 func (r *Record) CatchingUp() bool {
 	return r.Recovering() && r.Progress.Recovery.GetCaughtUpTime() == nil
 }
 
-// replacedBeforeRestore reports whether an end that has just shown is taken for spotd's own doing, between a backup and its restore.
+// replacedBeforeRestore reports whether to assume that spotd itself cancelled a group after the backup. It replaces no one-time group.
 func replacedBeforeRestore(g *Group) bool {
-	return g.draft.Progress.Recovery.GetFound() && (g.draft.CatchingUp() || g.Public.State == Purged)
+	return g.draft.Progress.Recovery.GetFound() && !spec.LaunchesOnce(g.Shape) && (g.draft.CatchingUp() || g.Public.State == Purged)
 }
 
 // GuessShape returns the active revision's shape, with what a read shows of a recovered group's.
@@ -58,7 +57,7 @@ func (a *Active) GuessUnitSize(seen []*statepb.Override) spec.UnitSize {
 	return a.UnitSizeFor(a.Spec.GetCapacity())
 }
 
-// Fingerprint returns that of the groups that an intent makes. It is empty if it makes none.
+// Fingerprint returns the fingerprint of the groups that an intent makes. It is empty if it makes none.
 func Fingerprint(intent *statepb.Intent) string {
 	switch call := intent.Call.(type) {
 	case *statepb.Intent_Fleet:

@@ -260,7 +260,9 @@ type Group struct {
 	AdoptedTemplates []*TemplateRef `protobuf:"bytes,43,rep,name=adopted_templates,json=adoptedTemplates,proto3" json:"adopted_templates,omitempty"`
 	// Whether it has launch specifications, which cannot be changed.
 	Inline bool `protobuf:"varint,21,opt,name=inline,proto3" json:"inline,omitempty"`
-	// Set if it was found after a restore, and no spec that has been in force since
+	// Whether it was made after a backup, and found after the restore.
+	Recovered bool `protobuf:"varint,50,opt,name=recovered,proto3" json:"recovered,omitempty"`
+	// Set if it was recovered, and no spec that has been in force since
 	// has had its fingerprint. Until one has, its shape and its pool are guesses.
 	UnmatchedFingerprint *string `protobuf:"bytes,49,opt,name=unmatched_fingerprint,json=unmatchedFingerprint,proto3,oneof" json:"unmatched_fingerprint,omitempty"`
 	// How much of the request's capacity EC2 counts as one unit; 0 means 1.
@@ -515,6 +517,13 @@ func (x *Group) GetAdoptedTemplates() []*TemplateRef {
 func (x *Group) GetInline() bool {
 	if x != nil {
 		return x.Inline
+	}
+	return false
+}
+
+func (x *Group) GetRecovered() bool {
+	if x != nil {
+		return x.Recovered
 	}
 	return false
 }
@@ -922,7 +931,7 @@ var File_group_proto protoreflect.FileDescriptor
 
 const file_group_proto_rawDesc = "" +
 	"\n" +
-	"\vgroup.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\fintent.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\xf0\x0e\n" +
+	"\vgroup.proto\x12\x0espotd.state.v1\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\fintent.proto\x1a\x16spotd/v1/request.proto\x1a\x13spotd/v1/spec.proto\"\x8e\x0f\n" +
 	"\x05Group\x12'\n" +
 	"\x06public\x18\x01 \x01(\v2\x0f.spotd.v1.GroupR\x06public\x12$\n" +
 	"\x05shape\x18\x02 \x01(\v2\x0e.spotd.v1.SpecR\x05shape\x12;\n" +
@@ -959,7 +968,8 @@ const file_group_proto_rawDesc = "" +
 	"\aadopted\x18\x16 \x01(\bR\aadopted\x12E\n" +
 	"\x11adopted_overrides\x18\x14 \x03(\v2\x18.spotd.state.v1.OverrideR\x10adoptedOverrides\x12H\n" +
 	"\x11adopted_templates\x18+ \x03(\v2\x1b.spotd.state.v1.TemplateRefR\x10adoptedTemplates\x12\x16\n" +
-	"\x06inline\x18\x15 \x01(\bR\x06inline\x128\n" +
+	"\x06inline\x18\x15 \x01(\bR\x06inline\x12\x1c\n" +
+	"\trecovered\x182 \x01(\bR\trecovered\x128\n" +
 	"\x15unmatched_fingerprint\x181 \x01(\tH\x00R\x14unmatchedFingerprint\x88\x01\x01\x12*\n" +
 	"\x11capacity_per_unit\x18( \x01(\x05R\x0fcapacityPerUnit\x12+\n" +
 	"\x11outgrown_revision\x18) \x01(\x03R\x10outgrownRevision\x12?\n" +

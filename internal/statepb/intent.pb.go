@@ -27,7 +27,7 @@ const (
 // made, and the same intent always gives the same parameters on the wire.
 type Intent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The client token, and the value of the spotd:intent tag. That of a group ends in its fingerprint.
+	// The client token, and the value of the spotd:intent tag. A group's token ends in its fingerprint.
 	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	// Types that are valid to be assigned to Call:
 	//

@@ -2,11 +2,14 @@ package safety
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"testing"
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
 	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
@@ -243,5 +246,71 @@ func TestASignalThatARestoreHasLostRollsNothingBack(t *testing.T) {
 		s.WantCondition(spotdv1.Reason_REASON_NOT_READY, "confirmed ready")
 		s.Confirm(spotdv1.Hook_HOOK_READY, s.Awaiting(spotdv1.Hook_HOOK_READY)...)
 		s.AwaitPhase(spotdv1.Status_Ready)
+	})
+}
+
+func TestAScaleBeforeTheResumeOverrulesWhatRuns(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), capacity(2))
+		restore := s.BackUp()
+		s.Reach(kind.Lines(), capacity(5))
+		restore()
+		s.Pass(time.Minute)
+		s.Scale(3)
+		s.Resume()
+		s.Pass(settling)
+		s.WantRunning(3, oldImage)
+	})
+}
+
+func TestSpotRequestsThatShowOnlyAfterTheResumeAreNoSurplus(t *testing.T) {
+	simulate(t, func(s *scenario.Scenario) {
+		s.Reach(scenario.SpotInstance.Lines(), capacity(2))
+		restore := s.BackUp()
+		s.Reach(scenario.SpotInstance.Lines(), capacity(5))
+		s.Link.InterceptAction("DescribeSpotInstanceRequests", func(call *simtest.Call) (*http.Response, error) {
+			return call.Answer("<DescribeSpotInstanceRequestsResponse/>")
+		})
+		restore()
+		s.Resume()
+		s.Pass(2 * time.Minute)
+		expect.Equal(s.T, "members before they show", len(s.Members()), 2)
+		s.Link.Restore()
+		s.Pass(2 * settling)
+		expect.Equal(s.T, "members", len(s.Members()), 5)
+		wantNoneEnded(s)
+	})
+}
+
+func TestOfTwoFleetsARestoredRequestKeepsTheOneOfItsSpec(t *testing.T) {
+	forKinds(t, scenario.Fleets, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), capacity(4))
+		restore := s.BackUp()
+		s.Reach(append(newGroups[kind], capacity(4))...)
+		s.Apply(kind.Lines(), capacity(4))
+		s.Eventually("a third fleet launches", func() bool { return len(liveFrom(s, oldImage)) > 0 })
+		third := liveFrom(s, oldImage)[0].ID
+		restore()
+		s.Resume()
+		s.Pass(3 * settling)
+		s.WantRunning(4, oldImage)
+		expect.Equal(s.T, "whether the third fleet's instance runs", s.Instance(third).Live(), true)
+	})
+}
+
+func TestARequestWaitsForASearchThatFailsAndSaysWhy(t *testing.T) {
+	simulate(t, func(s *scenario.Scenario) {
+		s.Reach(scenario.SpotInstance.Lines(), capacity(1))
+		restore := s.BackUp()
+		s.Link.InterceptAction("DescribeSpotFleetRequests", func(*simtest.Call) (*http.Response, error) { return nil, io.ErrUnexpectedEOF })
+		restore()
+		s.Scale(2)
+		s.Resume()
+		s.Pass(settling)
+		s.WantWords("the conditions", fmt.Sprint(s.Status().Conditions), "DescribeSpotFleetRequests")
+		s.WantRunning(1, oldImage)
+		s.Link.Restore()
+		s.AwaitPhase(spotdv1.Status_Ready)
+		s.WantRunning(2, oldImage)
 	})
 }

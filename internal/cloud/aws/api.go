@@ -12,8 +12,8 @@ import (
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
-	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
+	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -40,7 +40,7 @@ func (a *api) Name() string { return a.region }
 // Config returns what makes an SDK client share the region's credentials, token buckets and error classes.
 func (a *api) Config() aws.Config { return a.config }
 
-// describeInstances holds no page of instances, so each must not keep its argument.
+// describeInstances holds no page of instances. The callback must not keep the pointer, which is reused.
 func (a *api) describeInstances(ctx context.Context, each func(*types.Instance), filters ...types.Filter) error {
 	in := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}
 	onPage := map[string]bool{} // A page that breaks off is asked for again.

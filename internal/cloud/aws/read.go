@@ -135,9 +135,6 @@ func (s *batchRead) named(q cloud.Query) []cloud.InstanceRef {
 }
 
 func (s *batchRead) failure(q cloud.Query) (failure *cloud.Error) {
-	if q.Search != "" {
-		failure = s.search.err
-	}
 	for _, id := range q.Groups {
 		failure = cmp.Or(failure, s.failed[id])
 	}

@@ -44,7 +44,7 @@ func (r *reader) search(ctx context.Context, queries []cloud.Query) (s search) {
 		}
 	}
 	addTemplate := func(t cloud.Tagged) { s.templates[t.Request] = append(s.templates[t.Request], t) }
-	// An IAM policy may leave out what is not in use.
+	// A denied listing counts as empty, since an IAM policy may omit the kinds that an account does not use.
 	ignoreDenied := func(err error) error {
 		if asError(err).GetClass() == cloud.Permission {
 			return nil
@@ -72,7 +72,7 @@ func (s search) answer(q cloud.Query) *cloud.Found {
 	if q.Search == "" {
 		return nil
 	}
-	return &cloud.Found{Templates: s.templates[q.Search]}
+	return &cloud.Found{Err: s.err, Templates: s.templates[q.Search]}
 }
 
 func (r *reader) describeMarkedTemplates(ctx context.Context, each func(cloud.Tagged)) error {

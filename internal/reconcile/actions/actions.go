@@ -101,6 +101,9 @@ func Take(s Step, opts Options) Result {
 		return Result{Actions: q.actions}
 	}
 
+	if d.CatchingUp() {
+		return Result{Busy: true}
+	}
 	if opts.Stopping {
 		handOver(s, q)
 		return Result{Actions: q.actions, Busy: q.isBusy(s.Goal)}

@@ -37,13 +37,13 @@ func finishRemoval(q *queue) bool {
 	}
 	memberLeft := func(m *record.Member) bool {
 		if m.Ended() {
-			// It stays for one more commit, so that the ledger sees its end. But a released
-			// fleet may lose an instance before every read, and a minute is within a rounding.
+			// It stays for one more commit, so that the ledger sees its end. A release does not wait for an end that is
+			// under a minute old, or a fleet that keeps losing instances would never be released.
 			return d.HasEdited(m) && (!isRelease(d) || d.Now.Sub(time.Unix(m.RunEnd, 0)) > time.Minute)
 		}
 		return !keepsInstances(d) || !m.Gone() && (m.Ending() || m.Retirement == record.Unanswered)
 	}
-	if d.CatchingUp() || len(d.Progress.Intents)+len(q.actions)+len(q.InFlight) > 0 || slices.ContainsFunc(d.Groups, groupLeft) || slices.ContainsFunc(d.Members, memberLeft) {
+	if len(d.Progress.Intents)+len(q.actions)+len(q.InFlight) > 0 || slices.ContainsFunc(d.Groups, groupLeft) || slices.ContainsFunc(d.Members, memberLeft) {
 		return false
 	}
 	if isRelease(d) && !prepareRelease(q) {

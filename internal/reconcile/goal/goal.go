@@ -83,7 +83,7 @@ func Update(d *record.Draft, opts Options) Goal {
 		Surge:        spec.Surge(d.Active.Spec, record.Total(target)),
 		Canary:       d.OnTrial() && !slices.ContainsFunc(d.Members, func(m *record.Member) bool { return proves(m) && ofActiveRevision(d, m) }),
 		FixedAddress: spec.EndsBeforeReplacing(d.Active.Spec),
-		Frozen:       d.Deleting() || d.Expired() || d.BreakerOpen() || d.CatchingUp(),
+		Frozen:       d.Deleting() || d.Expired() || d.BreakerOpen(),
 		Preferred:    withPinnedZones(d, withoutCooling(d)),
 		d:            d,
 	}
@@ -119,13 +119,18 @@ func Update(d *record.Draft, opts Options) Goal {
 	return g
 }
 
-// currentFleets returns the fleets that serve the active revision. Of several, one that needs no modify comes first.
+// currentFleets returns the fleets that serve the active revision. Of several, one
+// that is known to have the revision's shape comes first, and then one that needs no modify.
 func currentFleets(d *record.Draft) (main, fallback *record.Group) {
 	for _, group := range d.Groups {
 		switch {
 		case !group.IsFleet() || !group.Current() || d.Active.Job():
 		case group.Public.Fallback:
 			fallback = group
+		case main != nil && (main.UnmatchedFingerprint == nil) != (group.UnmatchedFingerprint == nil):
+			if group.UnmatchedFingerprint == nil {
+				main = group
+			}
 		case main == nil || main.TrueTargets == nil && !d.Active.Allowed.Equals(record.PoolsOf(main.Sent())):
 			main = group
 		}

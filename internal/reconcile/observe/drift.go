@@ -18,7 +18,7 @@ const (
 	aliasDrift      = "alias"
 )
 
-// unmatchedDrift is best mended before the request is resumed.
+// unmatchedDrift is the key for a recovered group whose fingerprint matches no spec.
 const unmatchedDrift = "unmatched"
 
 // FixedBySpotd is the fix of drift that the policy repairs.

@@ -61,7 +61,7 @@ func outcomeOfRetirement(m *record.Member) statepb.Outcome {
 	return record.Aborted
 }
 
-// doubtPlacedWork is for a restored job. The daemon that went on after the backup may have run again any work that has lost its instance since.
+// doubtPlacedWork is for a restored job. If an instance has been lost since the backup, spotd may have run its work again before the restore.
 func doubtPlacedWork(d *record.Draft) {
 	for _, m := range d.Members {
 		if !m.Ended() && m.Outcome == record.NoOutcome {
@@ -78,7 +78,7 @@ func doubtPlacedWork(d *record.Draft) {
 	}
 }
 
-// doubtUnplacedWork counts as unknown the work that has no instance, which that daemon may have run too.
+// doubtUnplacedWork counts as unknown the work that has no instance, since spotd may have run it between the backup and the restore.
 // That includes what an edit adds before the resume, since the edit may be one that the restore has lost.
 func doubtUnplacedWork(d *record.Draft) {
 	d.Progress.Job.Outcomes.Unknown += max(0, d.Active.WorkLeft(d.Progress.Job)-placedWork(d))

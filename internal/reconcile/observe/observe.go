@@ -45,10 +45,14 @@ func Apply(d *record.Draft, news News) {
 	if o == nil {
 		return
 	}
-	if noteReachability(d, o.Err, news.LastRead); o.Err != nil {
+	err := o.Err
+	if o.Found != nil && d.CatchingUp() {
+		err = o.Found.Err // only a search lets the request go on
+	}
+	if noteReachability(d, err, news.LastRead); err != nil {
 		return
 	}
-	takeBack(d, o)
+	recovered := takeBack(d, o)
 	d.ReadAt, o = o.At, inRequestUnits(d, o)
 	noteReturn(d, news.LastRead)
 	if o.ChecksErr.GetClass() != d.Progress.ChecksFailure.GetClass() {
@@ -66,7 +70,7 @@ func Apply(d *record.Draft, news News) {
 	closeGroups(d, o)
 	findUnseenLaunches(d, o)
 	settleLaunches(d, o)
-	advanceRecovery(d, o)
+	advanceRecovery(d, o, recovered)
 	observeAttachments(d, o)
 	findDrift(d, o)
 }

@@ -20,7 +20,7 @@ import (
 // can take MaxStaleness to show, and the one that it replaced as long to be written off.
 const recoveryTime = 2 * record.MaxStaleness
 
-// AllowForRestore notes a restore, and the edits that follow it before the request runs again.
+// AllowForRestore starts a recovery if there has been a restore. Until the request has caught up, it counts a job's unplaced work as unknown.
 func AllowForRestore(d *record.Draft) {
 	if !proto.Equal(d.Progress.RestoreTime, d.Desired.RestoreTime) {
 		startRecovery(d)
@@ -35,7 +35,7 @@ func AllowForRestore(d *record.Draft) {
 func startRecovery(d *record.Draft) {
 	p := d.Progress
 	p.RestoreTime, p.WriteTime, p.Target.SentGeneration = d.Desired.RestoreTime, nil, d.Desired.CapacityGeneration
-	p.Recovery = &statepb.Recovery{}
+	p.Recovery = &statepb.Recovery{CapacityGeneration: d.Desired.CapacityGeneration}
 	for _, g := range d.Groups {
 		g.Config, g.Change, g.Resend, g.Unanswered = g.Sent(), nil, nil, nil
 		g.TrimTime, g.OnDemandTrimTime, g.TrimDue = nil, nil, false
@@ -50,18 +50,20 @@ func startRecovery(d *record.Draft) {
 	}
 }
 
-// takeBack adds to the record what it lacks, but has the request's tags.
-func takeBack(d *record.Draft, o *cloud.Observation) {
-	if d.Progress.Recovery == nil || o.Found == nil {
-		return
+// takeBack adds the tagged groups and template that the record lacks, and reports whether there was any such group.
+func takeBack(d *record.Draft, o *cloud.Observation) bool {
+	if d.Progress.Recovery == nil || o.Found == nil || o.Found.Err != nil {
+		return false
 	}
+	known := len(d.Groups)
 	takeBackTemplate(d, o.Found.Templates)
 	takeBackGroups(d, o)
 	record.MatchFingerprints(d)
+	return len(d.Groups) > known
 }
 
-// isLost reports whether something with these values of spotd's tags is this store's, and has no intent that will find it.
-func isLost(d *record.Draft, owner, token string) bool {
+// isUnrecorded reports whether something with these values of spotd's tags is this store's, and has no intent that will find it.
+func isUnrecorded(d *record.Draft, owner, token string) bool {
 	return isOwner(d, owner) && !slices.ContainsFunc(d.Progress.Intents, func(i *statepb.Intent) bool { return i.Token == token })
 }
 
@@ -69,13 +71,13 @@ func isOwner(d *record.Draft, owner string) bool {
 	return owner != "" && owner == d.Progress.Tags.GetTags()[cloud.TagOwner] // a release has none
 }
 
-// takeBackTemplate does so only before spotd writes again. After that, a read may lack a new template or show a deleted one.
+// takeBackTemplate takes a template back only before spotd's first write. After that, a read may lack a new template or show a deleted one.
 func takeBackTemplate(d *record.Draft, found []cloud.Tagged) {
 	p := d.Progress
 	if !d.CatchingUp() || slices.ContainsFunc(found, func(t cloud.Tagged) bool { return t.ID == p.TemplateId }) {
 		return
 	}
-	if i := slices.IndexFunc(found, func(t cloud.Tagged) bool { return isLost(d, t.Owner, t.Intent) }); i >= 0 {
+	if i := slices.IndexFunc(found, func(t cloud.Tagged) bool { return isUnrecorded(d, t.Owner, t.Intent) }); i >= 0 {
 		p.TemplateId, p.Versions = found[i].ID, nil
 	}
 }
@@ -90,25 +92,26 @@ func takeBackGroups(d *record.Draft, o *cloud.Observation) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(o.Groups)) {
 		seen := o.Groups[id]
-		if d.Group(id) != nil || !isLost(d, seen.Tags[cloud.TagOwner], seen.Tags[cloud.TagIntent]) || seen.Ended() && occupant[id] == nil {
+		if d.Group(id) != nil || !isUnrecorded(d, seen.Tags[cloud.TagOwner], seen.Tags[cloud.TagIntent]) || seen.Ended() && occupant[id] == nil {
 			continue
 		}
 		if seen.OneTime != d.Active.LaunchesOnce() { // Its instances could not be counted or steered as the spec asks.
 			continue
 		}
 		stored := guessGroup(d, seen, occupant[id])
-		makeWayFor(d, stored, seen)
+		makeWayFor(d, stored, o)
 		d.AddGroup(stored, "was made after the backup, and is taken back")
 	}
 }
 
-// guessGroup takes a group for what the active revision would make, except where the read shows that it is not. The instance may be nil.
+// guessGroup builds a group from the active revision, corrected by what the read shows. The instance may be nil.
 func guessGroup(d *record.Draft, seen *cloud.Group, instance *cloud.Instance) *statepb.Group {
 	a, kind := d.Active, cloud.KindOf(seen.ID)
 	g := &statepb.Group{
 		Public:               &spotdv1.Group{Id: seen.ID, Kind: kind, Fallback: seen.DefaultType == statepb.CapacityType_CAPACITY_TYPE_ON_DEMAND},
 		Shape:                a.GuessShape(kind, seen.Interruption),
 		Tagging:              &statepb.Tagging{Epoch: d.TagEpoch()},
+		Recovered:            true,
 		Claim:                seen.Tags[cloud.TagClaim],
 		UnmatchedFingerprint: new(record.FingerprintIn(seen.Tags[cloud.TagIntent])),
 	}
@@ -158,26 +161,32 @@ func overridesOf(d *record.Draft, seen []*statepb.Override) []*statepb.Override 
 	})
 }
 
-// makeWayFor notes what spotd must have decided when it made a group.
-func makeWayFor(d *record.Draft, made *statepb.Group, seen *cloud.Group) {
+// makeWayFor marks as replaced the groups that a recovered one has taken over from, and restores the fallback's state.
+func makeWayFor(d *record.Draft, made *statepb.Group, o *cloud.Observation) {
 	d.Progress.Recovery.Found = true
+	open := !o.Groups[made.Public.Id].Ended() && !d.Active.Job()
 	for _, g := range d.Groups {
 		// An earlier read may have shown it ended, but not yet what had replaced it.
-		if g.EndReason == record.EndedByOthers {
+		if g.EndReason == record.EndedByOthers && !g.EndTime.AsTime().Before(d.Desired.RestoreTime.AsTime()) {
 			g.EndReason = record.EndedByCancel
 		}
-		replaced := g.IsFleet() && made.Public.Kind != spotdv1.Kind_KIND_SPOT_INSTANCE && g.Public.Fallback == made.Public.Fallback
-		if replaced && !seen.Ended() && !d.Active.Job() {
+		// A fleet that EC2 has forgotten would otherwise keep its place until it is written off.
+		sameRole := g.IsFleet() && made.Public.Kind != spotdv1.Kind_KIND_SPOT_INSTANCE && g.Public.Fallback == made.Public.Fallback
+		if open && sameRole && o.Groups[g.ID()] == nil && predatesRestore(d, g) {
 			g.Outgrow()
 		}
 	}
-	if made.Public.Fallback && !seen.Ended() && !d.Active.Job() {
+	if open && made.Public.Fallback {
 		d.Progress.Fallback = &statepb.Fallback{Capacity: record.Total(made.Config.Targets), StartTime: d.Stamp()}
 	}
 }
 
-// advanceRecovery follows the members of a read that has searched, and in time ends the search.
-func advanceRecovery(d *record.Draft, o *cloud.Observation) {
+func predatesRestore(d *record.Draft, g *record.Group) bool {
+	return g.Recovered || !g.CreateTime.AsTime().After(d.Desired.RestoreTime.AsTime())
+}
+
+// advanceRecovery updates the target or a job's counts after a search, and in time ends the recovery. Recovered is the result of [takeBack].
+func advanceRecovery(d *record.Draft, o *cloud.Observation, recovered bool) {
 	r := d.Progress.Recovery
 	if r == nil || o.Found == nil {
 		return
@@ -186,7 +195,7 @@ func advanceRecovery(d *record.Draft, o *cloud.Observation) {
 	case !r.Found:
 	case d.Active.Job():
 		creditRecoveredWork(d)
-	case !d.Active.UsesFleet() && d.CatchingUp():
+	case !d.Active.UsesFleet() && (d.CatchingUp() || recovered) && d.Desired.CapacityGeneration == r.CapacityGeneration:
 		acceptRunningRequests(d, o)
 	}
 	switch {
@@ -204,13 +213,12 @@ func acceptRunningRequests(d *record.Draft, o *cloud.Observation) {
 	var running int32
 	for _, m := range d.Members {
 		stays := m.Group.Open() && m.Group.Current() && m.Threat != record.Warned && !d.Aged(m)
-		if stays && m.Live() && o.Instances[m.ID()] != nil && !m.Group.IsFleet() {
+		if stays && m.Live() && o.Instances[m.ID()] != nil && !m.Group.IsFleet() && predatesRestore(d, m.Group) {
 			running++
 		}
 	}
 	target := d.Progress.Target
-	raised := running > record.Total(cmp.Or(target.Value, d.Active.Targets()))
-	if !d.CapacityUnsent() && (raised || target.Source == record.FromOutside) {
+	if raised := running > record.Total(cmp.Or(target.Value, d.Active.Targets())); raised || target.Source == record.FromOutside && d.CatchingUp() {
 		target.Value, target.Source, target.Time = &statepb.Targets{Spot: running}, record.FromOutside, cmp.Or(target.Time, d.Stamp())
 	}
 }
