@@ -68,7 +68,7 @@ func TestGroupsFromALostSpecAreDriftUntilItIsAppliedAgain(t *testing.T) {
 	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
 		s.Reach(kind.Lines(), capacity(3))
 		restore := s.BackUp()
-		lost := append(newGroups[kind], capacity(3))
+		lost := append([]string{capacity(3)}, newGroups[kind]...)
 		s.Reach(lost...)
 		groups := s.Groups()
 		restore()

@@ -12,7 +12,6 @@ import (
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
-	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -40,17 +39,15 @@ func (a *api) Name() string { return a.region }
 // Config returns what makes an SDK client share the region's credentials, token buckets and error classes.
 func (a *api) Config() aws.Config { return a.config }
 
-// describeInstances holds no page of instances. The callback must not keep the pointer, which is reused.
 func (a *api) describeInstances(ctx context.Context, each func(*types.Instance), filters ...types.Filter) error {
 	in := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}
-	onPage := map[string]bool{} // A page that breaks off is asked for again.
-	ctx = ec2xml.Stream(ctx, func(i *types.Instance) {
-		if id := aws.ToString(i.InstanceId); !onPage[id] {
-			onPage[id] = true
-			each(i)
+	return pages(ctx, a.ec2().DescribeInstances, in, func(out *ec2.DescribeInstancesOutput) {
+		for _, reservation := range out.Reservations {
+			for i := range reservation.Instances {
+				each(&reservation.Instances[i])
+			}
 		}
 	})
-	return pages(ctx, a.ec2().DescribeInstances, in, func(*ec2.DescribeInstancesOutput) { clear(onPage) })
 }
 
 func (a *api) describeVolumes(ctx context.Context, each func(types.Volume), filters ...types.Filter) error {
@@ -126,7 +123,7 @@ func (a *api) RawInstances(ctx context.Context, filterName string, values []stri
 	var interner interner
 	return collect(ctx, values, maxFilterValues, func(ctx context.Context, values []string, found func(string, *RawInstance)) error {
 		return a.describeInstances(ctx, func(in *types.Instance) {
-			found(aws.ToString(in.InstanceId), &RawInstance{interner.instance(in), new(*in)})
+			found(aws.ToString(in.InstanceId), &RawInstance{interner.instance(in), in})
 		}, filter(filterName, values...))
 	})
 }

@@ -18,8 +18,8 @@ import (
 )
 
 // decode fills a struct from the children of a document's root. The struct keeps no reference to the document.
-func decode(document []byte, into reflect.Value, selection *Selection, stream stream) error {
-	d := &decoder{selection: selection, stream: stream, lexer: lexer.NewLexer(parse.NewInputBytes(document))}
+func decode(document []byte, into reflect.Value, selection *Selection) error {
+	d := &decoder{selection: selection, lexer: lexer.NewLexer(parse.NewInputBytes(document))}
 	if _, found := d.nextChild(); found {
 		d.element(into)
 	}
@@ -29,7 +29,6 @@ func decode(document []byte, into reflect.Value, selection *Selection, stream st
 // A decoder walks a document. After an error it finds no more elements, so that every loop ends.
 type decoder struct {
 	selection *Selection
-	stream    stream
 	lexer     *lexer.Lexer
 	// chars has the text that nextChild has passed over.
 	chars []byte
@@ -106,8 +105,6 @@ func (d *decoder) element(v reflect.Value) {
 		v = v.Elem()
 	}
 	switch {
-	case v.Kind() == reflect.Slice && v.Type().Elem() == d.stream.of:
-		d.streamList()
 	case v.Kind() == reflect.Slice:
 		d.list(v)
 	case v.Kind() == reflect.Struct && v.Type() != timeType:
@@ -126,16 +123,6 @@ func (d *decoder) list(v reflect.Value) {
 	}
 	if v.IsNil() {
 		v.Set(reflect.MakeSlice(v.Type(), 0, 0))
-	}
-}
-
-func (d *decoder) streamList() {
-	item := reflect.New(d.stream.of)
-	for _, found := d.nextChild(); found; _, found = d.nextChild() {
-		item.Elem().SetZero()
-		if d.element(item.Elem()); d.err == nil {
-			d.stream.each(item)
-		}
 	}
 }
 

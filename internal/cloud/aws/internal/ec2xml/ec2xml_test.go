@@ -110,22 +110,12 @@ func TestAReplyDecodesAsInTheSDK(t *testing.T) {
 
 func TestASelectionLeavesOutOnlyWhatItDoesNotName(t *testing.T) {
 	selection, got := Select(map[reflect.Type][]string{reflect.TypeFor[types.Instance](): {"InstanceId", "Tags"}}), new(ec2.DescribeInstancesOutput)
-	expect.NoError(t, decode([]byte(sample), reflect.ValueOf(got).Elem(), selection, stream{}))
+	expect.NoError(t, decode([]byte(sample), reflect.ValueOf(got).Elem(), selection))
 	whole := expect.Must(describe(t, http.StatusOK, sample)).Reservations[0].Instances[0]
 	if want := (types.Instance{InstanceId: whole.InstanceId, Tags: whole.Tags}); !reflect.DeepEqual(got.Reservations[0].Instances[0], want) {
 		t.Errorf("got %+v, want %+v", got.Reservations[0].Instances[0], want)
 	}
 	expect.Equal(t, "the token", aws.ToString(got.NextToken), "more")
-}
-
-func TestAStreamGetsWhatTheOutputWouldHave(t *testing.T) {
-	var got []types.Instance
-	ctx, out := Stream(t.Context(), func(i *types.Instance) { got = append(got, *i) }), new(ec2.DescribeInstancesOutput)
-	expect.NoError(t, decode([]byte(sample), reflect.ValueOf(out).Elem(), everything, streamOf(ctx)))
-	if want := expect.Must(describe(t, http.StatusOK, sample)).Reservations[0].Instances; !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, want %+v", got, want)
-	}
-	expect.Equal(t, "instances in the output", len(out.Reservations[0].Instances), 0)
 }
 
 // A reply that seemed to lack instances would have them written off.

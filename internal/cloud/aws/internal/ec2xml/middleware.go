@@ -63,7 +63,7 @@ func (d *deserializer) HandleDeserialize(ctx context.Context, in middleware.Dese
 	body.Reset()
 	body.Grow(int(min(max(reply.ContentLength, 0), maxReserved)) + bytes.MinRead) // rather than double its way there
 	if _, err = body.ReadFrom(reply.Body); err == nil {
-		err = decode(body.Bytes(), result.Elem(), selectionOf(ctx), streamOf(ctx))
+		err = decode(body.Bytes(), result.Elem(), selectionOf(ctx))
 	}
 	if err != nil {
 		return out, metadata, &smithy.DeserializationError{Err: err}
