@@ -1,5 +1,7 @@
 package capacity
 
+import "slices"
+
 func staying(_ *Unit, fate Fate) bool { return fate == Stay }
 func waiting(u *Unit, fate Fate) bool { return fate == Wait && u.Stage != Spent }
 func leaving(u *Unit, fate Fate) bool { return fate == Leave || u.Stage == Spent }
@@ -87,9 +89,27 @@ func (p *Result) setCurrentTargets(needed Amount) {
 				target[t] = float64(RoundUp(old[t] + outgoing[t] + max(ask[t], needed[t]+draining[t])))
 			}
 			if p.HandingOver {
-				target[t] = min(target[t], p.Want[t])
+				target[t] = min(max(target[t], p.leastToHandOver(f, Type(t))), p.Want[t])
 			}
 		}
 		p.Targets[f.ID] = target
 	}
+}
+
+// leastToHandOver returns the least target of one type that a weighted fleet is left with. A plan holds a type
+// back for a while if the other's heavy instances overshoot, but after a handover no later plan would make up for it.
+// So only what goes beyond the overshoot and the surge that the bounds allow is taken off.
+func (p *Result) leastToHandOver(f Fleet, t Type) float64 {
+	heaviest := p.Heaviest()
+	elsewhere := slices.ContainsFunc(p.Fleets, func(other Fleet) bool { return other.Role != Main && other.Role != MainFallback }) ||
+		p.Sum(func(u *Unit, _ Fate) bool { return u.Type != Fallback && u.Fleet != f.ID }).Total() > 0
+	if f.Role != Main || t == Fallback || heaviest <= 1 || p.Surge == 0 || p.Frozen || elsewhere {
+		return 0
+	}
+	other := OnDemand
+	if t == OnDemand {
+		other = Spot
+	}
+	has, allowed := max(p.Sum(inFleet(f.ID))[other], f.Highest[other]), p.Want[other]+heaviest-1+max(p.Surge, heaviest)
+	return roundDown(max(0, p.Want[t]-max(0, has-allowed)))
 }
