@@ -20,4 +20,6 @@ func TestAHandoverDoesNotLetHeavyOnDemandInstancesHoldSpotBack(t *testing.T) {
 	expect.Equal(t, "the Spot target while spotd runs", Plan(in).Targets["fleet"][Spot], 0)
 	in.HandingOver = true
 	expect.Equal(t, "the targets at a handover", Plan(in).Targets["fleet"], in.Want)
+	in.Fleets = append(in.Fleets, Fleet{ID: "cover", Role: Standby, Sent: Amount{Fallback: 1}, Highest: Amount{Fallback: 1}})
+	expect.Equal(t, "the targets beside on-demand cover that is winding down", Plan(in).Targets["fleet"], in.Want)
 }

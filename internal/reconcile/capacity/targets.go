@@ -101,7 +101,7 @@ func (p *Result) setCurrentTargets(needed Amount) {
 // So only what goes beyond the overshoot and the surge that the bounds allow is taken off.
 func (p *Result) leastToHandOver(f Fleet, t Type) float64 {
 	heaviest := p.Heaviest()
-	elsewhere := slices.ContainsFunc(p.Fleets, func(other Fleet) bool { return other.Role != Main && other.Role != MainFallback }) ||
+	elsewhere := slices.ContainsFunc(p.Fleets, func(other Fleet) bool { return other.ID != f.ID && other.Highest[OnDemand]+other.Highest[Spot] > 0 }) ||
 		p.Sum(func(u *Unit, _ Fate) bool { return u.Type != Fallback && u.Fleet != f.ID }).Total() > 0
 	if f.Role != Main || t == Fallback || heaviest <= 1 || p.Surge == 0 || p.Frozen || elsewhere {
 		return 0
