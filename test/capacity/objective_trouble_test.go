@@ -2,11 +2,13 @@ package capacity
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
@@ -160,5 +162,24 @@ func TestAPlanKnowsWhatOtherRequestsHaveSeen(t *testing.T) {
 		if ended := len(s.Terminated()); ended != int(plan.Impact.RemovedInstances) {
 			t.Errorf("%d ended, after the plan %v", ended, plan.Impact)
 		}
+	})
+}
+
+func TestCoverWhoseFleetWasCancelledIsReplacedWithinItsCap(t *testing.T) {
+	scenario.RunKinds(t, scenario.Fleets, slowBoot, func(s *scenario.Scenario, k scenario.Kind) {
+		base := k.Lines("target_groups: ["+targetGroup+"]") + "\ncapacity: 1\nfallback: {max_capacity: 1}"
+		s.Reach(base, strict) // With one pool, only on-demand can guard it.
+		cover := lists.Filter(s.Live(), isOnDemand)[0]
+		s.Apply(base)
+		s.Eventually("the cover to drain", func() bool { return !s.Fleet(cover.GroupID).Live })
+		s.Apply(base, strict)
+		s.Sim.SetCapacity(ec2sim.Capacity{Count: new(0)})
+		s.Pass(3 * time.Minute)
+		s.Sim.SetCapacity(ec2sim.Capacity{Available: true})
+		s.Pass(time.Hour)
+
+		expect.Equal(s.T, "phase", s.Status().Phase, spotdv1.Status_Ready)
+		expect.Equal(s.T, "the cover of the cancelled fleet still runs", slices.Contains(scenario.IDs(s.Live()), cover.ID), false)
+		expect.Equal(s.T, "the most on-demand instances at once", s.Sim.World().CapacityRange(cover.LaunchedAt, time.Now(), isOnDemand).HighestLive, 1)
 	})
 }

@@ -58,9 +58,9 @@ func (g Goal) onDemandSupply() (waitTime *timestamppb.Timestamp, failure *statep
 func (g Goal) mostOnDemand(s survey, givenUp, fruitless bool) float64 {
 	d := g.d
 	most := float64(spec.MaxOnDemand(d.Active.Spec, g.Target.Spot))
-	if d.Active.Spec.Fallback.GetMaxCapacity() > 0 { // a rollout does not surge past that, so Spot has to take over from what is outdated
+	if d.Active.Spec.Fallback.GetMaxCapacity() > 0 { // cover is not replaced past that, so Spot has to take over from what is outdated
 		for _, m := range d.Members {
-			if m.Group.Public.Fallback && m.Live() && !m.UpToDate() {
+			if m.Group.Public.Fallback && m.Live() && Outdated(d, m) {
 				most = max(0, math.Floor(most-m.Instance.Weight+record.Tolerance))
 			}
 		}
