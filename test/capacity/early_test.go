@@ -1,6 +1,7 @@
 package capacity
 
 import (
+	"net/http"
 	"regexp"
 	"slices"
 	"testing"
@@ -8,6 +9,7 @@ import (
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
 	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/test/internal/scenario"
@@ -282,5 +284,26 @@ func TestAPauseWritesNothingThroughAWarningAndAStop(t *testing.T) {
 		s.Stop()
 		expect.Equal(t, "writes", writes("DeleteMessageBatch"), nil)
 		expect.Equal(t, "the stop was quick", time.Since(start) < 2*time.Second, true)
+	})
+}
+
+func TestAWarningThatComesAfterTheRelaunchLaunchesNothing(t *testing.T) {
+	scenario.RunKinds(t, scenario.AllKinds, withQueue, func(s *scenario.Scenario, k scenario.Kind) {
+		s.Reach(k.Lines(), "capacity: 3", fourPools)
+		s.Kill()
+		for _, i := range s.Live()[:2] {
+			s.Check(s.Sim.Interrupt(i.ID, time.Second))
+		}
+		s.Pass(time.Minute)
+		// The queue answers once the daemon has begun to act, and before its first read ends.
+		delays := map[string]time.Duration{"ReceiveMessage": 200 * time.Millisecond, "DescribeInstances": time.Second}
+		s.Link.Intercept(func(c *simtest.Call) (*http.Response, error) {
+			time.Sleep(delays[c.Action])
+			return c.Send()
+		})
+		s.Start()
+		s.Pass(10 * time.Minute)
+		expect.Equal(s.T, "launches", len(s.Launched()), 5)
+		expect.Equal(s.T, "instances that spotd ended", len(s.Terminated()), 0)
 	})
 }

@@ -17,6 +17,10 @@ const maxRequestsPerCall = 1000
 type requestDriver struct{}
 
 func (requestDriver) create(s Step, q *queue) {
+	// A warning may be heard of so late that its request has launched again, which only a read shows.
+	if !s.Draft.HasRead() && slices.ContainsFunc(s.Plan.Units, func(u capacity.Unit) bool { return u.Fleet == "" && u.Health == capacity.Outgoing }) {
+		return
+	}
 	var staying, waiting []*statepb.Pool
 	for i, u := range s.Plan.Units {
 		switch {
