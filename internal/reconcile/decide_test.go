@@ -111,3 +111,23 @@ func TestDecideLeavesItsInputAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestAScaleThatIsStoredBeforeTheFirstDecisionAfterARestoreStands(t *testing.T) {
+	h := declared(t, spotdv1.Kind_KIND_SPOT_INSTANCE)
+	scale := func(capacity int32) {
+		s := proto.CloneOf(h.spec)
+		s.Capacity = &capacity
+		h.change(s, true, false)
+	}
+	h.rest()
+	backup := h.record
+	scale(5)
+	h.rest()
+
+	h.record = record.Restore(backup, h.ec2.now)
+	scale(1)
+	h.togglePause()
+	if status := h.decide(h.ec2.observe()).Record.Progress.Status; status.TargetCapacity != 1 {
+		t.Errorf("the status is %v, want a target of 1", status)
+	}
+}

@@ -204,7 +204,8 @@ func (r *Record) HasSecondDaemon() bool {
 // Restore returns a record as a restore from a backup leaves it: paused, since EC2 may have moved on.
 func Restore(r *Record, now time.Time) *Record {
 	next := nextGeneration(r, now)
-	next.Desired.Request.Paused, next.Desired.RestoreTime = true, timestamppb.New(now)
+	d := next.Desired
+	d.Request.Paused, d.RestoreTime, d.RestoreGeneration = true, timestamppb.New(now), d.Request.Generation
 	return next
 }
 

@@ -98,7 +98,10 @@ func (g *Group) UnitSize() spec.UnitSize { return spec.UnitSize(g.CapacityPerUni
 func (g *Group) Outgrow() { g.OutgrownRevision, g.described = g.draft.Active.Revision, false }
 
 // Sent returns what it has, or will have once EC2 has caught up.
-func (g *Group) Sent() *statepb.Config {
+func (g *Group) Sent() *statepb.Config { return SentTo(g.Group) }
+
+// SentTo is [Group.Sent] for a group outside a draft.
+func SentTo(g *statepb.Group) *statepb.Config {
 	if g.Change != nil {
 		return g.Change.Config
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"math"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -29,6 +30,14 @@ func (r *Record) Recovering() bool {
 func (r *Record) CatchingUp() bool {
 	return r.Recovering() && r.Progress.Recovery.GetCaughtUpTime() == nil
 }
+
+// ScaledSinceRestore reports whether a user has set the capacity since the last restore.
+func (r *Record) ScaledSinceRestore() bool {
+	return r.Desired.CapacityGeneration > r.Desired.RestoreGeneration
+}
+
+// BeforeRestore reports whether the record has been restored from a backup since a time.
+func (r *Record) BeforeRestore(t time.Time) bool { return t.Before(r.Desired.RestoreTime.AsTime()) }
 
 // replacedBeforeRestore reports whether to assume that spotd itself cancelled a group after the backup. It replaces no one-time group.
 func replacedBeforeRestore(g *Group) bool {

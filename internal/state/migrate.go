@@ -36,8 +36,11 @@ func convert[Old, New proto.Message](key string, value []byte, old Old, next New
 	return proto.Marshal(next)
 }
 
-// desiredToFormat2 stores the consent without which format 1 accepted no rollout or delete of lasting disks.
 func desiredToFormat2(d *statepb.Desired) {
+	if d.RestoreTime != nil {
+		d.RestoreGeneration = d.Request.GetGeneration()
+	}
+	// Format 1 accepted no rollout or delete of lasting disks without consent.
 	if !slices.ContainsFunc(d.Revisions, func(v *statepb.Revision) bool { return spec.KeepsDisks(v.Spec) }) {
 		return
 	}

@@ -96,6 +96,8 @@ type Desired struct {
 	EditGeneration int64 `protobuf:"varint,6,opt,name=edit_generation,json=editGeneration,proto3" json:"edit_generation,omitempty"`
 	// When the record was last restored from a backup.
 	RestoreTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=restore_time,json=restoreTime,proto3" json:"restore_time,omitempty"`
+	// The generation that this restore made.
+	RestoreGeneration int64 `protobuf:"varint,18,opt,name=restore_generation,json=restoreGeneration,proto3" json:"restore_generation,omitempty"`
 	// The last generation that changed more of the spec than its capacity. Calls
 	// that failed before it are tried again at once.
 	SpecGeneration int64 `protobuf:"varint,8,opt,name=spec_generation,json=specGeneration,proto3" json:"spec_generation,omitempty"`
@@ -197,6 +199,13 @@ func (x *Desired) GetRestoreTime() *timestamppb.Timestamp {
 		return x.RestoreTime
 	}
 	return nil
+}
+
+func (x *Desired) GetRestoreGeneration() int64 {
+	if x != nil {
+		return x.RestoreGeneration
+	}
+	return 0
 }
 
 func (x *Desired) GetSpecGeneration() int64 {
@@ -1169,7 +1178,7 @@ var File_desired_proto protoreflect.FileDescriptor
 
 const file_desired_proto_rawDesc = "" +
 	"\n" +
-	"\rdesired.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\x1a\x16spotd/v1/service.proto\x1a\x13spotd/v1/spec.proto\"\x8a\a\n" +
+	"\rdesired.proto\x12\x0espotd.state.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16spotd/v1/request.proto\x1a\x16spotd/v1/service.proto\x1a\x13spotd/v1/spec.proto\"\xb9\a\n" +
 	"\aDesired\x12/\n" +
 	"\arequest\x18\x01 \x01(\v2\x15.spotd.v1.SpotRequestR\arequest\x126\n" +
 	"\trevisions\x18\x02 \x03(\v2\x18.spotd.state.v1.RevisionR\trevisions\x124\n" +
@@ -1178,7 +1187,8 @@ const file_desired_proto_rawDesc = "" +
 	"\vresume_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"resumeTime\x12'\n" +
 	"\x0fedit_generation\x18\x06 \x01(\x03R\x0eeditGeneration\x12=\n" +
-	"\frestore_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTime\x12'\n" +
+	"\frestore_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTime\x12-\n" +
+	"\x12restore_generation\x18\x12 \x01(\x03R\x11restoreGeneration\x12'\n" +
 	"\x0fspec_generation\x18\b \x01(\x03R\x0especGeneration\x12+\n" +
 	"\x11launch_generation\x18\t \x01(\x03R\x10launchGeneration\x12>\n" +
 	"\fdisk_consent\x18\n" +

@@ -370,11 +370,9 @@ type Recovery struct {
 	// When the first read after the resume searched for them. Nothing is launched before that.
 	CaughtUpTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=caught_up_time,json=caughtUpTime,proto3" json:"caught_up_time,omitempty"`
 	// Whether any has been found.
-	Found bool `protobuf:"varint,2,opt,name=found,proto3" json:"found,omitempty"`
-	// The request's capacity_generation at the restore.
-	CapacityGeneration int64 `protobuf:"varint,3,opt,name=capacity_generation,json=capacityGeneration,proto3" json:"capacity_generation,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	Found         bool `protobuf:"varint,2,opt,name=found,proto3" json:"found,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Recovery) Reset() {
@@ -419,13 +417,6 @@ func (x *Recovery) GetFound() bool {
 		return x.Found
 	}
 	return false
-}
-
-func (x *Recovery) GetCapacityGeneration() int64 {
-	if x != nil {
-		return x.CapacityGeneration
-	}
-	return 0
 }
 
 // The capacity that a request aims at, and who set it.
@@ -1650,11 +1641,10 @@ const file_progress_proto_rawDesc = "" +
 	"\astorage\x18& \x01(\v2\x17.spotd.state.v1.StorageR\astorage\x125\n" +
 	"\taddresses\x18' \x03(\v2\x17.spotd.state.v1.AddressR\taddresses\x12H\n" +
 	"\x13attachments_failure\x18( \x01(\v2\x17.spotd.state.v1.FailureR\x12attachmentsFailure\x125\n" +
-	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\x93\x01\n" +
+	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"b\n" +
 	"\bRecovery\x12@\n" +
 	"\x0ecaught_up_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\fcaughtUpTime\x12\x14\n" +
-	"\x05found\x18\x02 \x01(\bR\x05found\x12/\n" +
-	"\x13capacity_generation\x18\x03 \x01(\x03R\x12capacityGeneration\"\xeb\x02\n" +
+	"\x05found\x18\x02 \x01(\bR\x05found\"\xeb\x02\n" +
 	"\x06Target\x12-\n" +
 	"\x05value\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\x05value\x12.\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x16.spotd.v1.TargetSourceR\x06source\x12.\n" +

@@ -89,7 +89,7 @@ func failureOfTrial(d *record.Draft) *spotdv1.Condition {
 
 // mayHaveLostSignal reports whether an instance waits for a signal that it may have been given before a restore.
 func mayHaveLostSignal(d *record.Draft, m *record.Member) bool {
-	return m.AwaitedHook() == spotdv1.Hook_HOOK_READY && m.Checks != record.ChecksImpaired && m.Instance.LaunchTime.AsTime().Before(d.Desired.RestoreTime.AsTime())
+	return m.AwaitedHook() == spotdv1.Hook_HOOK_READY && m.Checks != record.ChecksImpaired && d.BeforeRestore(m.Instance.LaunchTime.AsTime())
 }
 
 // Refusals returns what EC2 holds against the active revision.

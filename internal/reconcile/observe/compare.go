@@ -52,12 +52,15 @@ func (c *comparison) compareGroup(g *record.Group, seen *cloud.Group) {
 
 // addUnmatched reports a group that was made from a spec that a restore has lost.
 func (c *comparison) addUnmatched(g *record.Group) {
-	fix, replaceable := "apply the spec that it was made from", !g.KeepsDisks() && !c.d.Active.LaunchesOnce()
-	if replaceable {
+	fix := "apply the spec that it was made from"
+	if c.mayReplace(g) {
 		fix += ", or " + fixByEnforce
 	}
-	c.add(unmatchedDrift, g.ID()+" was made after the backup, from another spec", fix, c.d.Active.Enforces() && replaceable, g.Outgrow)
+	c.add(unmatchedDrift, g.ID()+" was made after the backup, from another spec", fix, c.d.Active.Enforces() && c.mayReplace(g), g.Outgrow)
 }
+
+// mayReplace reports whether on_drift: enforce would replace a group's instances.
+func (c *comparison) mayReplace(g *record.Group) bool { return !g.KeepsDisks() && !c.d.Active.LaunchesOnce() }
 
 // appliedPools returns the pools that EC2 should show for a fleet.
 func appliedPools(g *record.Group) []*statepb.Override {
@@ -193,16 +196,15 @@ func (c *comparison) compareMember(m *record.Member, seen *cloud.Instance) {
 
 	// An instance that never matched, such as an adopted one, has not drifted.
 	field, fix := changedSetting(record.AmendmentOf(m).AppliedLaunch(), seen), fixByEnforce
-	replaceable := !m.Group.KeepsDisks() && !d.Active.LaunchesOnce()
-	if !replaceable {
+	if !c.mayReplace(m.Group) {
 		fix = "put it back by hand, since spotd replaces no such instance for drift"
 	}
 	switch {
 	case field == "" && !m.MatchedBlueprint && m.Blueprint != 0:
 		m.Edit().MatchedBlueprint = true
 	case field != "" && m.MatchedBlueprint:
-		c.add("settings", field+" was changed on "+m.ID(), fix, d.Active.Enforces() && replaceable, func() { m.Edit().Foreign = true })
-	case m.Foreign && seen.LaunchTime.Before(d.Desired.RestoreTime.AsTime()):
+		c.add("settings", field+" was changed on "+m.ID(), fix, d.Active.Enforces() && c.mayReplace(m.Group), func() { m.Edit().Foreign = true })
+	case m.Foreign && d.BeforeRestore(seen.LaunchTime):
 		c.add("foreign", m.ID()+" was launched before the restore, from settings that the backup lacks", fix, false, nil)
 	case m.Foreign:
 		c.add("foreign", m.ID()+" was launched from a template or in a pool that spotd did not set", fix, false, nil)

@@ -124,9 +124,10 @@ func confirmDrift(d *record.Draft, diff *difference, drift *statepb.Drift) {
 	}
 	drift.Condition = &spotdv1.Condition{Reason: spotdv1.Reason_REASON_DRIFT, Message: message, Fix: diff.fix, Since: drift.Confirmation.Since}
 	switch {
-	case d.Halted() && diff.key == unmatchedDrift:
 	case d.Halted():
-		drift.Condition.Fix = "on_drift says what happens once the request is resumed"
+		if diff.key != unmatchedDrift { // whose own fix is best made before the resume
+			drift.Condition.Fix = "on_drift says what happens once the request is resumed"
+		}
 	case diff.accept != nil:
 		diff.accept()
 	case len(diff.repairs) > 0:

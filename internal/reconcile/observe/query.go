@@ -1,7 +1,6 @@
 package observe
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -84,15 +83,14 @@ func blamesTemplate(r *statepb.Retry) bool { return strings.Contains(r.Failure.C
 
 // expectedSize counts the members, or the instances that fleets have been asked for if those are more.
 func expectedSize(r *record.Record) int {
+	if r.Desired.Request.Spec.CapacityUnit != spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS { // EC2 may be the one to weigh them
+		return len(r.Members)
+	}
 	var asked float64
 	for _, g := range r.Progress.Groups {
-		if g.EndTime == nil {
-			config := cmp.Or(g.Change.GetConfig(), g.Config)
-			asked += float64(record.Total(config.Targets)) / record.WeightOf(config.Overrides[0].Pool)
+		if sent := record.SentTo(g); g.EndTime == nil {
+			asked += float64(record.Total(sent.Targets)) / record.WeightOf(sent.Overrides[0].Pool)
 		}
-	}
-	if r.Desired.Request.Spec.CapacityUnit != spotdv1.CapacityUnit_CAPACITY_UNIT_UNITS { // EC2 may be the one to weigh them
-		asked = 0
 	}
 	return max(len(r.Members), int(asked))
 }

@@ -34,8 +34,10 @@ func AllowForRestore(d *record.Draft) {
 // whatever has happened since shows as drift and is not undone unasked.
 func startRecovery(d *record.Draft) {
 	p := d.Progress
-	p.RestoreTime, p.WriteTime, p.Target.SentGeneration = d.Desired.RestoreTime, nil, d.Desired.CapacityGeneration
-	p.Recovery = &statepb.Recovery{CapacityGeneration: d.Desired.CapacityGeneration}
+	p.RestoreTime, p.WriteTime, p.Recovery = d.Desired.RestoreTime, nil, &statepb.Recovery{}
+	if !d.ScaledSinceRestore() {
+		p.Target.SentGeneration = d.Desired.CapacityGeneration
+	}
 	for _, g := range d.Groups {
 		g.Config, g.Change, g.Resend, g.Unanswered = g.Sent(), nil, nil, nil
 		g.TrimTime, g.OnDemandTrimTime, g.TrimDue = nil, nil, false
@@ -167,12 +169,12 @@ func makeWayFor(d *record.Draft, made *statepb.Group, o *cloud.Observation) {
 	open := !o.Groups[made.Public.Id].Ended() && !d.Active.Job()
 	for _, g := range d.Groups {
 		// An earlier read may have shown it ended, but not yet what had replaced it.
-		if g.EndReason == record.EndedByOthers && !g.EndTime.AsTime().Before(d.Desired.RestoreTime.AsTime()) {
+		if g.EndReason == record.EndedByOthers && !d.BeforeRestore(g.EndTime.AsTime()) {
 			g.EndReason = record.EndedByCancel
 		}
 		// A fleet that EC2 has forgotten would otherwise keep its place until it is written off.
 		sameRole := g.IsFleet() && made.Public.Kind != spotdv1.Kind_KIND_SPOT_INSTANCE && g.Public.Fallback == made.Public.Fallback
-		if open && sameRole && o.Groups[g.ID()] == nil && predatesRestore(d, g) {
+		if open && sameRole && o.Groups[g.ID()] == nil && madeBeforeRestore(d, g) {
 			g.Outgrow()
 		}
 	}
@@ -181,7 +183,8 @@ func makeWayFor(d *record.Draft, made *statepb.Group, o *cloud.Observation) {
 	}
 }
 
-func predatesRestore(d *record.Draft, g *record.Group) bool {
+// madeBeforeRestore reports whether a group is in the backup or was taken back, as against one that spotd has created since.
+func madeBeforeRestore(d *record.Draft, g *record.Group) bool {
 	return g.Recovered || !g.CreateTime.AsTime().After(d.Desired.RestoreTime.AsTime())
 }
 
@@ -195,7 +198,7 @@ func advanceRecovery(d *record.Draft, o *cloud.Observation, recovered bool) {
 	case !r.Found:
 	case d.Active.Job():
 		creditRecoveredWork(d)
-	case !d.Active.UsesFleet() && (d.CatchingUp() || recovered) && d.Desired.CapacityGeneration == r.CapacityGeneration:
+	case !d.Active.UsesFleet() && (d.CatchingUp() || recovered) && !d.ScaledSinceRestore():
 		acceptRunningRequests(d, o)
 	}
 	switch {
@@ -213,7 +216,7 @@ func acceptRunningRequests(d *record.Draft, o *cloud.Observation) {
 	var running int32
 	for _, m := range d.Members {
 		stays := m.Group.Open() && m.Group.Current() && m.Threat != record.Warned && !d.Aged(m)
-		if stays && m.Live() && o.Instances[m.ID()] != nil && !m.Group.IsFleet() && predatesRestore(d, m.Group) {
+		if stays && m.Live() && o.Instances[m.ID()] != nil && !m.Group.IsFleet() && madeBeforeRestore(d, m.Group) {
 			running++
 		}
 	}

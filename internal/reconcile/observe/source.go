@@ -31,7 +31,7 @@ func (s launchSources) trace(m *record.Member, seen *cloud.Instance) {
 		stored.Blueprint = g.Config.Overrides[0].Pool.Blueprint
 	}
 	// What was launched between a backup and its restore followed a spec that is lost, and is not outdated.
-	if seen.LaunchTime.Before(d.Desired.RestoreTime.AsTime()) && g.Current() && !m.Current() {
+	if d.BeforeRestore(seen.LaunchTime) && g.Current() && !m.Current() {
 		stored.Blueprint, stored.OutsidePools, stored.Foreign = d.Active.Allowed.List[0].Blueprint, true, true
 	}
 	stored.Instance.Revision = min(g.Revision, cmp.Or(d.Blueprint(m.Blueprint).GetRevision(), g.Revision))
