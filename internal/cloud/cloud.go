@@ -32,8 +32,8 @@ type Region interface {
 	Reader
 	Writer
 	// Tagged lists, by id, the live fleets, Spot Instance requests, instances, launch
-	// templates and unattached volumes that any spotd has tagged.
-	Tagged(ctx context.Context) ([]Tagged, error)
+	// templates and unattached volumes that any spotd has tagged, and that keep accepts.
+	Tagged(ctx context.Context, keep func(Tagged) bool) ([]Tagged, error)
 	// SpotPrices returns the current prices by zone, in dollars an hour. They may be a
 	// few minutes old.
 	SpotPrices(ctx context.Context, products []Product) (map[Product]map[string]float64, error)

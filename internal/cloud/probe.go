@@ -35,7 +35,7 @@ type RegionProbe interface {
 	// References returns what a blueprint names, itself or through its template.
 	References(ctx context.Context, blueprint *statepb.Blueprint) (References, error)
 	// Tagged is [Region.Tagged].
-	Tagged(ctx context.Context) ([]Tagged, error)
+	Tagged(ctx context.Context, keep func(Tagged) bool) ([]Tagged, error)
 	// EncryptsByDefault reports whether every new volume is encrypted.
 	EncryptsByDefault(ctx context.Context) (bool, error)
 	// DefaultKey names the key of encrypted volumes that name none.

@@ -112,8 +112,8 @@ func ownedObjects(ctx context.Context, s scope) []cloud.Tagged {
 	}
 	ctx, cancel := context.WithTimeout(ctx, listingPatience)
 	defer cancel()
-	tagged, _ := s.probe.Tagged(ctx) // The trials that lack an object say so.
-	return lists.Filter(tagged, func(t cloud.Tagged) bool { return t.Owner == s.owner })
+	tagged, _ := s.probe.Tagged(ctx, func(t cloud.Tagged) bool { return t.Owner == s.owner }) // The trials that lack an object say so.
+	return tagged
 }
 
 // sampleOf gives a trial the tags that a request's calls carry, since a policy may ask for any of them.

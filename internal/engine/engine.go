@@ -24,7 +24,7 @@ import (
 const (
 	// maxDigesting bounds the size of a commit, and so the memory it takes, when one
 	// read has news of a whole region.
-	maxDigesting = 5000
+	maxDigesting = 2500
 	// handoverPatience is well within the time that systemd gives a stop.
 	handoverPatience = 20 * time.Second
 )

@@ -126,7 +126,13 @@ func (inv *Inventory) strays(ctx context.Context, only string) ([]*spotdv1.Stray
 
 func (inv *Inventory) straysIn(ctx context.Context, name string, before []*state.Record) ([]*spotdv1.Stray, error) {
 	region := inv.Account.Region(name)
-	tagged, err := region.Tagged(ctx)
+	ownGroups := map[string]bool{} // whose instances are nearly all that has spotd's tags
+	for _, r := range before {
+		for _, g := range r.Progress.Groups {
+			ownGroups[g.Public.Id] = true
+		}
+	}
+	tagged, err := region.Tagged(ctx, func(t cloud.Tagged) bool { return !ownGroups[t.Group] })
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +144,7 @@ func (inv *Inventory) straysIn(ctx context.Context, name string, before []*state
 	for _, t := range tagged {
 		owners[t.ID] = owners.Of(t.ID, t.Intent)
 	}
-	tagged = slices.DeleteFunc(slices.Clone(tagged), func(t cloud.Tagged) bool {
+	tagged = slices.DeleteFunc(tagged, func(t cloud.Tagged) bool {
 		return owners[t.ID] != "" || owners[t.Group] != ""
 	})
 

@@ -17,8 +17,6 @@ const (
 	receiptLifetime = time.Hour
 	maxReceiptBytes = 64 << 20
 	sweepInterval   = time.Minute
-	// segmentBytes is where a segment ends. Reading one old event reads its whole segment.
-	segmentBytes = 16 << 10
 	// maxSweep bounds the keys of each kind that one commit sweeps, and so its delay.
 	maxSweep = 2000
 )
@@ -160,7 +158,7 @@ func (s *Store) prepare(b *batch) (*change, writes) {
 			segment.Names = append(segment.Names, rest[0].Name)
 			size += len(rest[0].Encoded)
 		}
-		c.log.index(segment, w.put(segmentKey(lastOf(segment)), segment))
+		c.log.index(segment, w.putSegment(segment))
 	}
 	c.log.remember(b.entries)
 	m.ledger.prepare(b, c, &w, now.AsTime())

@@ -257,7 +257,7 @@ func (s *Store) fetch(ctx context.Context, p *readPlan) error {
 	next := 0
 	for i, sequence := range p.stored {
 		if segment == nil || sequence > lastOf(segment) {
-			segment, err = decodeSegment(p.keys[next], values[next])
+			segment, _, err = decodeSegment(p.keys[next], values[next])
 			if err != nil || sequence < segment.FirstSequence || sequence > lastOf(segment) {
 				return s.explainMissing(ctx, p.start, sequence)
 			}

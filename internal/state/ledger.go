@@ -112,7 +112,7 @@ func (l *ledgerPart) prepare(b *batch, c *change, w *writes, now time.Time) {
 			w.delete(postingsKey(old.Commit))
 		}
 		for key, sheet := range booked.sheets {
-			w.putEncoded(sheetKey(key), sheet)
+			w.putEncoded(sheetKey(key), sheet, nil)
 		}
 	}
 	c.meta.LedgerSize = l.sizeAfter(c.ledger, c.meta.BookedCommit)

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -31,29 +29,7 @@ type segmentInfo struct {
 	bytes int64
 }
 
-func lastOf(s *statepb.Segment) uint64 { return s.FirstSequence + uint64(len(s.Events)) - 1 }
-
-func decodeSegment(key string, value []byte) (*statepb.Segment, error) {
-	segment := new(statepb.Segment)
-	if err := decode(key, value, segment); err != nil {
-		return nil, err
-	}
-	if len(segment.Events) == 0 || len(segment.Events) != len(segment.Names) {
-		return nil, damaged("%q has %d events and %d names", key, len(segment.Events), len(segment.Names))
-	}
-	return segment, nil
-}
-
-func entryOf(segment *statepb.Segment, sequence uint64) (*Entry, error) {
-	i := sequence - segment.FirstSequence
-	var event statepb.EventHeader
-	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(segment.Events[i], &event); err != nil {
-		return nil, damaged("event %d does not decode: %v", sequence, err)
-	}
-	return &Entry{Name: segment.Names[i], Labels: event.Labels, Time: event.Time.AsTime(), Sequence: sequence, Encoded: segment.Events[i]}, nil
-}
-
-// index notes a segment whose value takes size bytes.
+// index notes a segment that takes size bytes before compression.
 func (l *eventLog) index(segment *statepb.Segment, size int) {
 	const keyOverhead = 48
 	info := segmentInfo{last: lastOf(segment), unix: segment.Time.GetSeconds(), bytes: int64(size) + keyOverhead}

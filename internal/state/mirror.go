@@ -129,7 +129,7 @@ func (d *decoder) addMeta(value []byte) (err error) {
 }
 
 func (d *decoder) addSegment(op kv.Op) error {
-	segment, err := decodeSegment(op.Key, op.Value)
+	segment, size, err := decodeSegment(op.Key, op.Value)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (d *decoder) addSegment(op kv.Op) error {
 		return damaged("event %d is missing", d.last+1)
 	}
 	d.last = lastOf(segment)
-	d.log.index(segment, len(op.Value))
+	d.log.index(segment, size)
 	if d.loading() {
 		return nil
 	}

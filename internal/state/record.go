@@ -46,16 +46,22 @@ type writes struct {
 	err error
 }
 
-func (w *writes) put(key string, m proto.Message) int {
+func (w *writes) put(key string, m proto.Message) {
 	value, err := proto.Marshal(m)
+	w.putEncoded(key, value, err)
+}
+
+// putSegment returns the segment's size before compression.
+func (w *writes) putSegment(segment *statepb.Segment) int {
+	value, size, err := encodeSegment(segment)
+	w.putEncoded(segmentKey(lastOf(segment)), value, err)
+	return size
+}
+
+func (w *writes) putEncoded(key string, value []byte, err error) {
 	if err != nil && w.err == nil {
 		w.err = fmt.Errorf("cannot store %q: %w", key, err)
 	}
-	w.putEncoded(key, value)
-	return len(value)
-}
-
-func (w *writes) putEncoded(key string, value []byte) {
 	w.ops = append(w.ops, kv.Op{Key: key, Value: value})
 }
 

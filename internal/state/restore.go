@@ -230,7 +230,7 @@ func withNewEpoch(source kv.Source) kv.Source {
 }
 
 func restamp(key string, value []byte, meta *statepb.Meta) ([]byte, error) {
-	segment, err := decodeSegment(key, value)
+	segment, _, err := decodeSegment(key, value)
 	if err != nil {
 		return nil, err
 	}
@@ -244,5 +244,6 @@ func restamp(key string, value []byte, meta *statepb.Meta) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return proto.Marshal(segment)
+	value, _, err = encodeSegment(segment)
+	return value, err
 }

@@ -25,7 +25,7 @@ const (
 type Options struct {
 	// MaxLogAge is how long events are kept.
 	MaxLogAge time.Duration
-	// MaxLogBytes bounds the log as stored; the oldest events go first.
+	// MaxLogBytes bounds the log as it is before compression; the oldest events go first.
 	MaxLogBytes int64
 	// BeforeCommit lets tests count, delay or fail commits. If it returns an
 	// error, the commit fails with that as its cause.
@@ -91,7 +91,7 @@ func open(opts Options, connect func(kv.Mirror) (kv.Backend, error)) (*Store, er
 	}
 	opts.MaxLogAge = cmp.Or(opts.MaxLogAge, DefaultMaxLogAge)
 	opts.MaxLogBytes = cmp.Or(opts.MaxLogBytes, DefaultMaxLogBytes)
-	opts.recentBytes = cmp.Or(opts.recentBytes, 16<<20)
+	opts.recentBytes = cmp.Or(opts.recentBytes, 8<<20)
 	s := &Store{
 		opts:      opts,
 		durable:   newMemory(),

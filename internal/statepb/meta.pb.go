@@ -173,7 +173,9 @@ type Segment struct {
 	// Encoded spotd.v1.Event messages.
 	Events [][]byte `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
 	// The request's name in each event, so that indexing decodes none of them.
-	Names         []string `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
+	Names []string `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
+	// A large segment has only this field: the whole of it, encoded and compressed as an S2 block.
+	Compressed    []byte `protobuf:"bytes,5,opt,name=compressed,proto3" json:"compressed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -232,6 +234,13 @@ func (x *Segment) GetEvents() [][]byte {
 func (x *Segment) GetNames() []string {
 	if x != nil {
 		return x.Names
+	}
+	return nil
+}
+
+func (x *Segment) GetCompressed() []byte {
+	if x != nil {
+		return x.Compressed
 	}
 	return nil
 }
@@ -592,12 +601,15 @@ const file_meta_proto_rawDesc = "" +
 	" \x01(\x03R\vbookedUntil\x12#\n" +
 	"\rbooked_commit\x18\v \x01(\x04R\fbookedCommit\x12\x1f\n" +
 	"\vledger_size\x18\f \x01(\x03R\n" +
-	"ledgerSize\"\x8e\x01\n" +
+	"ledgerSize\"\xae\x01\n" +
 	"\aSegment\x12%\n" +
 	"\x0efirst_sequence\x18\x01 \x01(\x04R\rfirstSequence\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
 	"\x06events\x18\x03 \x03(\fR\x06events\x12\x14\n" +
-	"\x05names\x18\x04 \x03(\tR\x05names\"\xb9\x01\n" +
+	"\x05names\x18\x04 \x03(\tR\x05names\x12\x1e\n" +
+	"\n" +
+	"compressed\x18\x05 \x01(\fR\n" +
+	"compressed\"\xb9\x01\n" +
 	"\vEventHeader\x12.\n" +
 	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12?\n" +
 	"\x06labels\x18\a \x03(\v2'.spotd.state.v1.EventHeader.LabelsEntryR\x06labels\x1a9\n" +

@@ -79,7 +79,7 @@ func (a *api) allStatusChecks(ctx context.Context) (map[string]statepb.Checks, e
 }
 
 func (a *api) describeStatus(ctx context.Context, in *ec2.DescribeInstanceStatusInput, found func(string, statepb.Checks)) error {
-	return pages(ctx, a.ec2().DescribeInstanceStatus, in, func(out *ec2.DescribeInstanceStatusOutput) {
+	return pages(checkFields.In(ctx), a.ec2().DescribeInstanceStatus, in, func(out *ec2.DescribeInstanceStatusOutput) {
 		for _, s := range out.InstanceStatuses {
 			found(aws.ToString(s.InstanceId), checksOf(s))
 		}

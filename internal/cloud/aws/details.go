@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -13,6 +14,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -207,6 +209,13 @@ func quotedBy(q cloud.Query, o cloud.Observation) []cloud.Listing {
 func productOf(i *cloud.Instance) cloud.Product {
 	return cloud.Product{Type: i.Type, Platform: i.Platform}
 }
+
+// checkFields are an instance's id and what [checksOf] uses.
+var checkFields = ec2xml.Select(map[reflect.Type][]string{
+	reflect.TypeFor[types.InstanceStatus]():        {"InstanceId", "InstanceStatus", "SystemStatus", "AttachedEbsStatus"},
+	reflect.TypeFor[types.InstanceStatusSummary](): {"Status"},
+	reflect.TypeFor[types.EbsStatusSummary]():      {"Status"},
+})
 
 func checksOf(s types.InstanceStatus) statepb.Checks {
 	instance, system, ebs := conv.OrZero(s.InstanceStatus).Status, conv.OrZero(s.SystemStatus).Status, conv.OrZero(s.AttachedEbsStatus).Status

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -174,12 +176,14 @@ func (s *partRead) observations() []cloud.Observation {
 	})
 }
 
+// warningFields are all that a warning needs. Its reply has every request that the region lost in the last hours.
+var warningFields = ec2xml.Select(map[reflect.Type][]string{reflect.TypeFor[types.SpotInstanceRequest](): {"InstanceId", "Status"}})
+
 // readWarnings asks which fleet members EC2 is about to reclaim. Without an
 // answer, an interruption still shows once it has happened.
 func (s *batchRead) readWarnings(ctx context.Context, groups map[spotdv1.Kind][]string) {
 	if len(groups[spotdv1.Kind_KIND_EC2_FLEET])+len(groups[spotdv1.Kind_KIND_SPOT_FLEET]) > 0 {
-		// The reply has every request that the region lost in the last hours, so no more is made of each than is needed.
-		_ = s.reader.groups.rawSpotRequests(optional(ctx), func(request *types.SpotInstanceRequest) {
+		_ = s.reader.groups.rawSpotRequests(warningFields.In(optional(ctx)), func(request *types.SpotInstanceRequest) {
 			status := conv.OrZero(request.Status)
 			s.noteWarning(conv.OrZero(request.InstanceId), conv.OrZero(status.Code), conv.OrZero(status.UpdateTime))
 		}, filter("status-code", threatCodes...))

@@ -320,6 +320,8 @@ func TestHistoryNeverWaitsAndIsFair(t *testing.T) {
 	})
 }
 
+func anyTagged(cloud.Tagged) bool { return true }
+
 func TestTagged(t *testing.T) {
 	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		fleet, request, ended := r.Launch(cloudtest.Simple(ec2Fleet, 1))[0], r.Launch(cloudtest.Simple(spotInstance, 1))[0], r.Launch(cloudtest.Simple(spotFleet, 0))
@@ -334,7 +336,7 @@ func TestTagged(t *testing.T) {
 			{ID: world.Instances[0].ID, State: "running", Owner: "other", Group: fleet},
 			{ID: world.Instances[1].ID, State: "running", Owner: "other", Group: request},
 		}
-		got := expect.Must(r.Tagged(t.Context()))
+		got := expect.Must(r.Tagged(t.Context(), anyTagged))
 		if len(got) != len(want) || slices.ContainsFunc(want, func(w cloud.Tagged) bool { return !slices.Contains(got, w) }) {
 			t.Errorf("got %v, want %v", got, want)
 		}
@@ -350,7 +352,7 @@ func TestTaggedListsUnattachedVolumes(t *testing.T) {
 		attached, left, untagged := instances[0], instances[1], instances[2]
 		expect.NoError(t, r.Tag(t.Context(), []string{attached.Volumes[0].ID, left.Volumes[0].ID}, map[string]string{cloud.TagOwner: "store", cloud.TagRequest: "web"}, nil))
 		expect.NoError(t, r.Terminate(t.Context(), []string{left.ID, untagged.ID}, cloud.Permit{}))
-		expect.Equal(t, "tagged", expect.Must(r.Tagged(t.Context())), []cloud.Tagged{{ID: left.Volumes[0].ID, State: "available", Owner: "store", Request: "web"}})
+		expect.Equal(t, "tagged", expect.Must(r.Tagged(t.Context(), anyTagged)), []cloud.Tagged{{ID: left.Volumes[0].ID, State: "available", Owner: "store", Request: "web"}})
 	})
 }
 

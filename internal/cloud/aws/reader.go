@@ -72,7 +72,7 @@ func (r *reader) read(ctx context.Context, queries []cloud.Query, each func(int,
 }
 
 // partSize is about how many instances a read holds at once. A smaller part would cost more calls, since each ends in some short pages.
-const partSize = 20_000
+const partSize = 12_000
 
 // inParts yields runs of queries that have about partSize instances between them.
 func inParts(queries []cloud.Query) iter.Seq[[]cloud.Query] {

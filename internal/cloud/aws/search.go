@@ -92,13 +92,15 @@ var markFields = ec2xml.Select(map[reflect.Type][]string{
 	reflect.TypeFor[types.Instance](): {"InstanceId", "State", "SpotInstanceRequestId", "Tags"},
 })
 
-func (r *reader) Tagged(ctx context.Context) ([]cloud.Tagged, error) {
+func (r *reader) Tagged(ctx context.Context, keep func(cloud.Tagged) bool) ([]cloud.Tagged, error) {
 	var mu sync.Mutex
 	found := map[string]cloud.Tagged{}
 	add := func(t cloud.Tagged) {
 		mu.Lock()
 		defer mu.Unlock()
-		found[t.ID] = t
+		if keep(t) {
+			found[t.ID] = t
+		}
 	}
 	addGroup := func(g *Group) {
 		if !g.Ended() {

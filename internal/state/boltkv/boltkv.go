@@ -14,8 +14,11 @@ import (
 	"hash/crc32"
 	"os"
 	"sync"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/spotd-project/spotd/internal/state/kv"
 )
@@ -25,6 +28,8 @@ const (
 	// The mapping costs only address space.
 	mmapBytes = 1 << 30
 	growBytes = 1 << 20
+	// unmapInterval is how long the pages that were read may stay mapped while the file is in use.
+	unmapInterval = 50 * time.Millisecond
 )
 
 // DB is a kv.Backend.
@@ -32,6 +37,8 @@ type DB struct {
 	bolt *bolt.DB
 	term context.Context
 	end  context.CancelFunc
+
+	unmapping rate.Sometimes
 
 	mu      sync.Mutex // serialises writes
 	inDoubt error      // set for good by a commit that failed yet shows in the file
@@ -47,12 +54,21 @@ func Open(path string, mirror kv.Mirror) (*DB, error) {
 		file.Close()
 		return nil, err
 	}
-	db, err := openBolt(file)
-	if err != nil {
+	db := &DB{unmapping: rate.Sometimes{Interval: unmapInterval}}
+	if db.bolt, err = openBolt(file); err != nil {
 		return nil, err
 	}
-	term, end := context.WithCancel(context.Background())
-	return &DB{bolt: db, term: term, end: end}, nil
+	db.term, db.end = context.WithCancel(context.Background())
+	return db, db.bolt.View(func(tx *bolt.Tx) error { db.unmap(tx); return nil })
+}
+
+// unmap now and then takes the pages that have been read out of the process's resident size. They stay in
+// the kernel's cache. Otherwise the whole file would come to count against spotd, as when the kernel picks a process to kill.
+// The transaction keeps the mapping from moving.
+func (db *DB) unmap(tx *bolt.Tx) {
+	db.unmapping.Do(func() {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, db.bolt.Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED) //nolint:gosec // A size is not negative.
+	})
 }
 
 // openBolt hands file over to bbolt, which closes it.
@@ -85,6 +101,7 @@ func (db *DB) commit(ops []kv.Op) error {
 	var id int
 	err := db.bolt.Update(func(tx *bolt.Tx) error {
 		id = tx.ID()
+		db.unmap(tx)
 		return write(tx, ops)
 	})
 	if err == nil {
@@ -157,6 +174,7 @@ func (db *DB) Claim(ctx context.Context, key string, value []byte) ([]byte, erro
 func (db *DB) Read(_ context.Context, keys ...string) ([][]byte, error) {
 	values := make([][]byte, len(keys))
 	err := db.bolt.View(func(tx *bolt.Tx) error {
+		defer db.unmap(tx)
 		bucket := tx.Bucket(bucketName)
 		for i, key := range keys {
 			sealed := bucket.Get([]byte(key))
@@ -179,6 +197,7 @@ func (db *DB) Scan(ctx context.Context, visit kv.Visit) error {
 		bucket := tx.Bucket(bucketName)
 		check := checker{visit: visit}
 		err := bucket.ForEach(func(key, sealed []byte) error {
+			db.unmap(tx)
 			return errors.Join(ctx.Err(), check.add(key, sealed))
 		})
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"encoding/xml"
 	"fmt"
+	"hash/maphash"
 	"reflect"
 	"strconv"
 	"time"
@@ -32,8 +33,12 @@ type decoder struct {
 	lexer     *lexer.Lexer
 	// chars has the text that nextChild has passed over.
 	chars []byte
-	err   error
+	// recent has the last text for each hash. Most texts repeat, and so need no memory of their own.
+	recent [512]*string
+	err    error
 }
+
+var seed = maphash.MakeSeed()
 
 // nextChild enters the next child of the current element, or else leaves that element.
 func (d *decoder) nextChild() (name []byte, found bool) {
@@ -85,11 +90,18 @@ func (d *decoder) skip() {
 }
 
 // text leaves the current element, and returns its content.
-func (d *decoder) text() string {
+func (d *decoder) text() *string {
 	if name, found := d.nextChild(); found {
 		d.fail(fmt.Errorf("<%s> stands where a value should", name))
 	}
-	return string(d.chars)
+	if d.selection == everything {
+		return new(string(d.chars))
+	}
+	last := &d.recent[maphash.Bytes(seed, d.chars)%uint64(len(d.recent))]
+	if *last == nil || **last != string(d.chars) {
+		*last = new(string(d.chars))
+	}
+	return *last
 }
 
 var timeType, textType = reflect.TypeFor[time.Time](), reflect.TypeFor[*string]()
@@ -97,7 +109,7 @@ var timeType, textType = reflect.TypeFor[time.Time](), reflect.TypeFor[*string](
 // element decodes the current element into v, and leaves it.
 func (d *decoder) element(v reflect.Value) {
 	if v.Type() == textType { // most elements, for which reflection is worth sparing
-		v.Set(reflect.ValueOf(new(d.text())))
+		v.Set(reflect.ValueOf(d.text()))
 		return
 	}
 	if v.Kind() == reflect.Pointer {
@@ -110,7 +122,7 @@ func (d *decoder) element(v reflect.Value) {
 	case v.Kind() == reflect.Struct && v.Type() != timeType:
 		d.structure(v)
 	default:
-		d.fail(setValue(v, d.text()))
+		d.fail(setValue(v, *d.text()))
 	}
 }
 

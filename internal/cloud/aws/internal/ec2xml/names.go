@@ -71,7 +71,7 @@ func Select(only map[reflect.Type][]string) *Selection { return &Selection{only:
 
 type selectionKey struct{}
 
-// In returns a context whose calls decode only the selection.
+// In returns a context whose calls decode only the selection. Their results are for reading only, since equal texts share a pointer.
 func (s *Selection) In(ctx context.Context) context.Context {
 	return context.WithValue(ctx, selectionKey{}, s)
 }
