@@ -25,7 +25,7 @@ import (
 
 const (
 	// checkInterval is how often the leader sees whether a booking is due.
-	checkInterval = 10 * time.Minute
+	checkInterval = time.Minute
 	// One is due after this time, or this many commits with postings, which are held in memory.
 	bookingInterval = 24 * time.Hour
 	manyPostings    = 5000
@@ -74,7 +74,7 @@ type keeper struct {
 // book makes a booking if one is due, and no price is worth waiting for.
 func (k *keeper) book(ctx context.Context) error {
 	snapshot, now := k.Store.Ledger(), time.Now()
-	if now.Sub(snapshot.Booked) < bookingInterval && len(snapshot.Postings) < manyPostings {
+	if now.Sub(snapshot.Booked) < bookingInterval && snapshot.Unbooked() < manyPostings {
 		return nil
 	}
 	open := unbooked(snapshot, now, func(string, map[string]string) bool { return true })
@@ -90,7 +90,7 @@ func (k *keeper) book(ctx context.Context) error {
 			k.Log.Warn("AWS does not give every price for the cost ledger, which keeps asking for a week; run spotcli doctor", "lacking", lacking)
 		}
 	}
-	if lacking != noLack && now.Sub(k.since) < patience && now.Sub(open.since) < longestWait && len(snapshot.Postings) < mostPostings {
+	if lacking != noLack && now.Sub(k.since) < patience && now.Sub(open.since) < longestWait && snapshot.Unbooked() < mostPostings {
 		return nil
 	}
 	if lacking != noLack {

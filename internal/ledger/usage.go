@@ -59,16 +59,14 @@ func unbooked(snapshot state.Ledger, now time.Time, wanted Filter) *usage {
 			}
 		}
 	}
-	for _, commit := range snapshot.Postings {
-		for _, p := range commit.Postings {
-			if !wanted(p.Name, p.Labels) {
-				continue
-			}
-			line := open(p.Name, p.Region, p.Labels)
-			for _, step := range p.Steps {
-				line.steps.Add(cost.KindOf(step), booked, -step.Count)
-				line.steps.Add(cost.KindOf(step), max(start, step.Time), step.Count)
-			}
+	for p := range snapshot.Postings {
+		if !wanted(p.Name, p.Labels) {
+			continue
+		}
+		line := open(p.Name, p.Region, p.Labels)
+		for _, step := range p.Steps {
+			line.steps.Add(cost.KindOf(step), booked, -step.Count)
+			line.steps.Add(cost.KindOf(step), max(start, step.Time), step.Count)
 		}
 	}
 	for _, line := range u.lines {

@@ -1,10 +1,13 @@
 package spec
 
 import (
+	"sync"
+
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/lists"
 )
 
 // Shape returns only the fields of s that are fixed for the life of a group of
@@ -14,10 +17,7 @@ import (
 // a later release adds a field.
 func Shape(s *spotdv1.Spec) *spotdv1.Spec {
 	shape := &spotdv1.Spec{}
-	for _, f := range leaves {
-		if top := f.Steps[0].Name(); f.Rule(s.GetKind()).Effect != newGroup || top == "pools" || top == "launch" {
-			continue
-		}
+	for _, f := range shapeFields()[s.GetKind()] {
 		from, leaf := s.ProtoReflect(), f.Steps[len(f.Steps)-1]
 		parents := f.Steps[:len(f.Steps)-1]
 		for _, fd := range parents {
@@ -34,6 +34,19 @@ func Shape(s *spotdv1.Spec) *spotdv1.Spec {
 	}
 	return proto.CloneOf(shape)
 }
+
+// shapeFields has the fields of a [Shape], by kind.
+var shapeFields = sync.OnceValue(func() map[spotdv1.Kind][]Field {
+	byKind := map[spotdv1.Kind][]Field{}
+	for number := range spotdv1.Kind_name {
+		kind := spotdv1.Kind(number)
+		byKind[kind] = lists.Filter(leaves, func(f Field) bool {
+			top := f.Steps[0].Name()
+			return f.Rule(kind).Effect == newGroup && top != "pools" && top != "launch"
+		})
+	}
+	return byKind
+})
 
 // WithRevision returns the spec that an undo or a rollback aims at: earlier's
 // launch, template, types, places, pools and shape, with current's capacity,

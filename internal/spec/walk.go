@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -92,12 +93,27 @@ func fingerprint(m proto.Message) string {
 	return string(b)
 }
 
-// ShallowCopy returns a message that shares the values of m's fields.
+// ShallowCopy returns a message that shares the messages, lists and maps of m's fields.
+// It copies the generated struct, which is several times faster than protoreflect.
 func ShallowCopy[M proto.Message](m M) M {
-	to := m.ProtoReflect().New()
-	m.ProtoReflect().Range(func(fd protoreflect.FieldDescriptor, v protoreflect.Value) bool {
-		to.Set(fd, v)
-		return true
-	})
+	from, to := reflect.ValueOf(m).Elem(), reflect.New(reflect.TypeOf(m).Elem())
+	for i := 0; from.IsValid() && i < from.NumField(); i++ {
+		// Protoreflect sets a oneof or an optional scalar in place, so the copy needs its own.
+		switch field, value := to.Elem().Field(i), from.Field(i); {
+		case !field.CanSet() || value.IsZero():
+		case value.Kind() == reflect.Interface:
+			field.Set(pointerToCopy(value.Elem().Elem()))
+		case value.Kind() == reflect.Pointer && value.Elem().Kind() != reflect.Struct:
+			field.Set(pointerToCopy(value.Elem()))
+		default:
+			field.Set(value)
+		}
+	}
 	return to.Interface().(M)
+}
+
+func pointerToCopy(value reflect.Value) reflect.Value {
+	pointer := reflect.New(value.Type())
+	pointer.Elem().Set(value)
+	return pointer
 }

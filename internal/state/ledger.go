@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/spotd-project/spotd/internal/statepb"
 )
 
@@ -15,12 +17,34 @@ type Ledger struct {
 	Start, Booked time.Time
 	// Sheets has encoded [statepb.Sheet] messages, under keys that their writer chose.
 	Sheets map[string][]byte
-	// Postings are the starts and stops that the sheets do not know of, and Records are where those have led.
-	Postings []*statepb.Postings
-	Records  []*Record
+	// Records are where the postings have led.
+	Records []*Record
 
+	postings             []posted
 	commit, bookedCommit uint64
 }
+
+// posted has the postings of one commit. They stay encoded, which takes a fifth of the memory.
+type posted struct {
+	commit  uint64
+	encoded []byte // a statepb.Postings
+}
+
+// Postings yields the starts and stops that the sheets do not know of.
+func (l Ledger) Postings(yield func(*statepb.Posting) bool) {
+	for _, commit := range l.postings {
+		var decoded statepb.Postings
+		_ = proto.Unmarshal(commit.encoded, &decoded) // The store has encoded it, or checked it on reading.
+		for _, p := range decoded.Postings {
+			if !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// Unbooked counts the commits that have postings.
+func (l Ledger) Unbooked() int { return len(l.postings) }
 
 // Ledger returns the committed ledger.
 func (s *Store) Ledger() Ledger {
@@ -28,7 +52,7 @@ func (s *Store) Ledger() Ledger {
 	defer s.mu.RUnlock()
 	m := s.durable
 	l := Ledger{
-		Sheets: m.ledger.sheets, Postings: slices.Clone(m.ledger.postings), Records: slices.Collect(maps.Values(m.records)),
+		Sheets: m.ledger.sheets, postings: slices.Clone(m.ledger.postings), Records: slices.Collect(maps.Values(m.records)),
 		commit: m.meta.Commit, bookedCommit: m.meta.BookedCommit,
 	}
 	if m.meta.LedgerStart != 0 {
@@ -65,7 +89,7 @@ func (tx *Tx) Book(from Ledger, until time.Time, sheets map[string][]byte) error
 type ledgerPart struct {
 	// In memory this is replaced and never changed, so that readers need no copy.
 	sheets   map[string][]byte
-	postings []*statepb.Postings // oldest first
+	postings []posted // oldest first
 }
 
 func (l *ledgerPart) apply(added ledgerPart, bookedCommit uint64) {
@@ -80,7 +104,7 @@ func (l *ledgerPart) apply(added ledgerPart, bookedCommit uint64) {
 
 // countUpTo counts the postings of a commit and of earlier ones.
 func (l *ledgerPart) countUpTo(commit uint64) (n int) {
-	for n < len(l.postings) && l.postings[n].Commit <= commit {
+	for n < len(l.postings) && l.postings[n].commit <= commit {
 		n++
 	}
 	return n
@@ -103,13 +127,14 @@ func (l *ledgerPart) prepare(b *batch, c *change, w *writes, now time.Time) {
 		c.meta.LedgerStart, c.meta.BookedUntil = now.Unix(), now.Unix()
 	}
 	if len(b.postings) > 0 {
-		c.ledger.postings = []*statepb.Postings{{Commit: c.meta.Commit, Postings: b.postings}}
-		w.put(postingsKey(c.meta.Commit), c.ledger.postings[0])
+		encoded, err := proto.Marshal(&statepb.Postings{Commit: c.meta.Commit, Postings: b.postings})
+		c.ledger.postings = []posted{{c.meta.Commit, encoded}}
+		w.putEncoded(postingsKey(c.meta.Commit), encoded, err)
 	}
 	if booked := b.booking; booked != nil {
 		c.meta.BookedCommit, c.meta.BookedUntil, c.ledger.sheets = booked.commit, booked.until.Unix(), booked.sheets
 		for _, old := range l.postings[:l.countUpTo(booked.commit)] {
-			w.delete(postingsKey(old.Commit))
+			w.delete(postingsKey(old.commit))
 		}
 		for key, sheet := range booked.sheets {
 			w.putEncoded(sheetKey(key), sheet, nil)

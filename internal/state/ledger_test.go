@@ -15,11 +15,9 @@ func running(name string, since int64) *Record {
 // postedSteps returns the count of each step, by request.
 func postedSteps(l Ledger) map[string][]int32 {
 	counts := map[string][]int32{}
-	for _, commit := range l.Postings {
-		for _, p := range commit.Postings {
-			for _, step := range p.Steps {
-				counts[p.Name] = append(counts[p.Name], step.Count)
-			}
+	for p := range l.Postings {
+		for _, step := range p.Steps {
+			counts[p.Name] = append(counts[p.Name], step.Count)
 		}
 	}
 	return counts

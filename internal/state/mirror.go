@@ -100,9 +100,10 @@ func (d *decoder) add(op kv.Op) error {
 		d.ledger.sheets[rest] = bytes.Clone(op.Value)
 		return nil
 	case dir == postingsDir:
-		posted := new(statepb.Postings)
-		d.ledger.postings = append(d.ledger.postings, posted)
-		return decode(op.Key, op.Value, posted)
+		var postings statepb.Postings
+		err := decode(op.Key, op.Value, &postings)
+		d.ledger.postings = append(d.ledger.postings, posted{postings.Commit, bytes.Clone(op.Value)})
+		return err
 	case dir == receiptsDir:
 		saved := new(statepb.Receipts)
 		d.receipts = append(d.receipts, saved)

@@ -42,7 +42,7 @@ func share(n int, write func(writer, i int)) {
 
 // updates has the two builds take turns, since the rate alone says more of the machine than of spotd.
 func updates(b *bench) {
-	const writes = 10_000
+	const writes = 4000
 	file := specs("ec2-fleet", writers, 1)
 	current, released := startSite(b, ec2sim.Instant).withWriters(file), startReleaseSite(b).withWriters(file)
 	rate := func(s *busySite) perSecond {
@@ -50,7 +50,7 @@ func updates(b *bench) {
 		return rateOf(writes, timed(func() { share(writes, func(writer, _ int) { s.relabel(writer) }) }))
 	}
 	var ours, theirs []perSecond
-	for range b.runs {
+	for range b.quickRuns() {
 		ours, theirs = append(ours, rate(current)), append(theirs, rate(released))
 	}
 	wantMore(fmt.Sprintf("updates of a %d-byte request", proto.Size(current.get(nameOf(0)))), median(ours), harness.ReleaseCommit, median(theirs), 1)

@@ -77,6 +77,9 @@ func summary(s *spotdv1.Status) string {
 
 // news says what has changed between two statuses that have the same summary.
 func news(last, next *spotdv1.Status) string {
+	if next.ObservedGeneration != last.ObservedGeneration {
+		return fmt.Sprintf("at generation %d", next.ObservedGeneration)
+	}
 	before, after := details(last), details(next)
 	if added := without(after, before); len(added) > 0 {
 		return added[0]
@@ -93,7 +96,7 @@ func without(list, other []string) []string {
 
 // details puts into words what a summary leaves out.
 func details(s *spotdv1.Status) []string {
-	list := []string{fmt.Sprintf("at generation %d", s.ObservedGeneration), fmt.Sprintf("at revision %d", s.Revision)}
+	list := []string{fmt.Sprintf("at revision %d", s.Revision)}
 	for _, g := range s.Groups {
 		list = append(list, strings.TrimSuffix(fmt.Sprintf("%s is %s with target %d: %s", g.Id, cmp.Or(g.State, "accepted"), g.TargetCapacity, g.StatusCode), ": "))
 	}
