@@ -35,7 +35,9 @@ func Map[From, To any](list []From, convert func(From) To) []To {
 
 // Distinct returns words in order, each once.
 func Distinct(words []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(words)))
+	sorted := append([]string(nil), words...)
+	slices.Sort(sorted)
+	return slices.Compact(sorted)
 }
 
 // Merge returns a new map, in which each layer wins over those before it.

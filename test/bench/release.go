@@ -11,37 +11,44 @@ import (
 	"github.com/spotd-project/spotd/test/internal/harness"
 )
 
-// A routine is what a large user's day costs.
-type routine struct{ sweep, plan, rollout time.Duration }
-
-// release measures the routine of both builds, each on a simulator of its own.
+// release has the two builds take turns, each on a simulator of its own. One daemon is stopped while the other is measured.
 func release(b *bench) {
 	const times = 3
-	var ours, theirs routine
-	b.within(func(b *bench) { ours = startSite(b, ec2sim.Instant).routine() })
-	b.within(func(b *bench) { theirs = startReleaseSite(b).routine() })
-	wantLess("CPU for a sweep at rest", ours.sweep, harness.ReleaseCommit, theirs.sweep, times)
-	wantLess("plan, no change", ours.plan, harness.ReleaseCommit, theirs.plan, times)
-	wantLess("apply --wait, a new image", ours.rollout, harness.ReleaseCommit, theirs.rollout, times)
-}
-
-func (s *site) routine() (r routine) {
 	file := specs("ec2-fleet", 300, 20)
-	s.apply(file)
-	r.plan = median(repeat(s.quickRuns(), func() time.Duration { return s.cli("plan", "-f", specFile) }))
-	r.sweep = s.cpuOfASweep()
-	images := []string{image, otherImage}
-	r.rollout = median(repeat(s.runs, func() time.Duration {
-		slices.Reverse(images)
-		return s.apply(strings.ReplaceAll(file, image, images[0]))
-	}))
-	return r
+	sites := []*site{startSite(b, ec2sim.Instant), startReleaseSite(b)}
+	inTurns := func(do func(*site) time.Duration) []time.Duration {
+		return each(sites, func(s *site) time.Duration {
+			s.restart()
+			defer s.daemon.Stop()
+			defer s.sim.TakeCalls() // or they would fill this process, whose collector shares the cores
+			return do(s)
+		})
+	}
+	report := func(what string, do func(*site) time.Duration) {
+		runs := repeat(b.runs, func() []time.Duration { return inTurns(do) })
+		side := func(i int) time.Duration { return medianOf(runs, func(run []time.Duration) time.Duration { return run[i] }) }
+		wantLess(what, side(0), harness.ReleaseCommit, side(1), times)
+	}
+
+	inTurns(func(s *site) time.Duration { return s.apply(file) })
+	report("CPU for a sweep at rest", (*site).cpuOfASweep)
+	report("plan, no change", func(s *site) time.Duration {
+		return median(repeat(b.runs, func() time.Duration { return s.cli("plan", "-f", specFile) }))
+	})
+	report("apply --wait, a new image", func(s *site) time.Duration {
+		next := otherImage
+		if s.get(nameOf(0)).Spec.Launch.GetImage() == otherImage {
+			next = image
+		}
+		return s.apply(strings.ReplaceAll(file, image, next))
+	})
 }
 
 // cpuOfASweep asks the daemon nothing while it measures, and finds the sweeps in the simulator's record.
 func (s *site) cpuOfASweep() time.Duration {
-	sweeps := 2 * s.runs
+	const sweeps = 2
 	flags := s.daemon.Flags
+	defer func() { s.daemon.Flags = flags }()
 	s.daemon.Flags = append(slices.Clip(flags), "--poll-interval", "3s")
 	s.restart()
 	awaitSweep := func() {
@@ -55,10 +62,7 @@ func (s *site) cpuOfASweep() time.Duration {
 	for range sweeps {
 		awaitSweep()
 	}
-	used := s.cpuTime() - before
-	s.daemon.Flags = flags
-	s.restart()
-	return used / time.Duration(sweeps)
+	return (s.cpuTime() - before) / sweeps
 }
 
 func (s *site) cpuTime() time.Duration {

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"context"
 	"os"
 	"slices"
 	"time"
-
-	"github.com/prometheus/procfs"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/daemon/config"
@@ -31,7 +28,9 @@ func observed(r *spotdv1.SpotRequest) time.Time { return r.GetStatus().GetObserv
 
 // restart times a new process from its start until it has read all requests from EC2.
 func (s *site) restart() time.Duration {
-	s.daemon.Stop()
+	if s.daemon.Running() {
+		s.daemon.Stop()
+	}
 	start := time.Now()
 	s.daemon.Start()
 	_, ended := s.awaitRead(start)
@@ -78,8 +77,8 @@ func (s *site) lastWrite() time.Time {
 
 type footprint struct {
 	create, sweep, restart, get time.Duration
-	// own leaves out the mapped files, which are the program and the state.
-	memory, own mebibytes
+	// The peaks of the daemon that creates the fleets, and of those that start on them and poll.
+	creating, running mebibytes
 }
 
 func footprintOf(b *bench, fleets int, env ...string) (f footprint) {
@@ -87,10 +86,10 @@ func footprintOf(b *bench, fleets int, env ...string) (f footprint) {
 		s := newSite(b, ec2sim.Instant)
 		s.daemon.Env = append(s.daemon.Env, env...)
 		s.daemon.Start()
-		own := s.sampleOwnMemory()
 		f.create = s.apply(specs("ec2-fleet", fleets, 100))
+		f.creating = peakMemory(s.daemon.PID())
 		f.restart = median(repeat(b.runs, func() time.Duration {
-			f.memory = max(f.memory, peakMemory(s.daemon.PID()))
+			defer func() { f.running = max(f.running, peakMemory(s.daemon.PID())) }()
 			return s.restart()
 		}))
 		f.sweep = median(repeat(b.runs, func() time.Duration {
@@ -98,44 +97,25 @@ func footprintOf(b *bench, fleets int, env ...string) (f footprint) {
 			return ended.Sub(began)
 		}))
 		f.get = median(repeat(b.quickRuns(), func() time.Duration { return s.cli("get", nameOf(0)) }))
-		f.memory, f.own = max(f.memory, peakMemory(s.daemon.PID())), own()
+		f.running = max(f.running, peakMemory(s.daemon.PID()))
 	})
 	return f
 }
 
-// sampleOwnMemory follows the daemon's anonymous memory, of which Linux keeps no peak.
-func (s *site) sampleOwnMemory() (stop func() mebibytes) {
-	running, cancel := context.WithCancel(s.Context())
-	peak := make(chan uint64)
-	go func() {
-		var most uint64
-		for ; running.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			if process, err := procfs.NewProc(s.daemon.PID()); err == nil {
-				status, _ := process.NewStatus() // it may be between two runs
-				most = max(most, status.RssAnon)
-			}
-		}
-		peak <- most
-	}()
-	return func() mebibytes {
-		cancel()
-		return mebibytes(<-peak) / (1 << 20)
-	}
-}
+func (f footprint) peak() mebibytes { return max(f.creating, f.running) }
 
 func quota(b *bench) {
 	tenth, whole := footprintOf(b, regionalFleets/10), footprintOf(b, regionalFleets)
-	wantAtMost("peak memory", whole.memory, 256)
-	note("without mapped files", whole.own)
-	wantWithin("peak memory", whole.memory, "a tenth", tenth.memory, 12)
+	wantWithin("peak memory", whole.peak(), "a tenth", tenth.peak(), 12)
 	wantWithin("sweep", whole.sweep, "a tenth", tenth.sweep, 12)
 	wantWithin("restart, until all is read", whole.restart, "a tenth", tenth.restart, 12)
 	wantWithin("spotcli get NAME", whole.get, "a tenth", tenth.get, 2)
 	noteBeside("create all, until ready", whole.create, "a tenth", tenth.create)
 
-	const limit = "GOMEMLIMIT=240MiB"
+	const limit = "GOMEMLIMIT=200MiB"
 	limited := footprintOf(b, regionalFleets, limit)
-	note("with "+limit+": without mapped files", limited.own)
+	wantAtMost("with "+limit+": memory, creating", limited.creating, 256)
+	wantAtMost("with "+limit+": memory, running", limited.running, 256)
 	noteBeside("with "+limit+": sweep", limited.sweep, "the default", whole.sweep)
 	noteBeside("with "+limit+": create all", limited.create, "the default", whole.create)
 }

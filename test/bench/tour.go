@@ -31,6 +31,16 @@ type step struct {
 	what   string
 	took   time.Duration
 	memory mebibytes
+	// again is set if another run of the same step follows.
+	again bool
+}
+
+func medianStep(runs []step) step {
+	return step{
+		what:   runs[0].what,
+		took:   medianOf(runs, func(s step) time.Duration { return s.took }),
+		memory: medianOf(runs, func(s step) mebibytes { return s.memory }),
+	}
 }
 
 // A route is the steps of a tour, on inputs of a size.
@@ -49,11 +59,37 @@ func (r route) steps(b *bench, size int) iter.Seq[step] {
 	}
 }
 
+// inTurns yields the median of each step at each of some sizes. The tours take turns at every run, so that all meet the same machine.
+func (r route) inTurns(b *bench, sizes ...int) iter.Seq[[]step] {
+	return func(yield func([]step) bool) {
+		tours := make([]func() (step, bool), len(sizes))
+		for i, size := range sizes {
+			next, stop := iter.Pull(r.steps(b, size))
+			defer stop()
+			tours[i] = next
+		}
+		for runs := make([][]step, len(sizes)); ; {
+			var run step
+			for i, next := range tours {
+				run, _ = next()
+				runs[i] = append(runs[i], run)
+			}
+			if run.again {
+				continue
+			}
+			if !yield(each(runs, medianStep)) || run.what == daemonStep {
+				return
+			}
+			clear(runs)
+		}
+	}
+}
+
 // alone makes a row that reports each step.
 func (r route) alone(size int) func(*bench) {
 	return func(b *bench) {
-		for s := range r.steps(b, size) {
-			if s.what == daemonStep {
+		for steps := range r.inTurns(b, size) {
+			if s := steps[0]; s.what == daemonStep {
 				note("memory of "+s.what, s.memory)
 			} else {
 				note(s.what, s.took)
@@ -63,26 +99,23 @@ func (r route) alone(size int) func(*bench) {
 }
 
 // besideATenth makes a row that holds each step to twelve times what it takes at a tenth of the size.
-// The two tours take turns, so that both meet the same machine. Of the commands' memory
-// it reports the steepest growth, and any other that misses.
+// Of the commands' memory it reports the steepest growth, and any other that misses.
 func (r route) besideATenth(size int) func(*bench) {
 	const peer, times = "a tenth", 12
 	return func(b *bench) {
-		next, stop := iter.Pull(r.steps(b, size/10))
-		defer stop()
-		var commands [][2]step
-		for whole := range r.steps(b, size) {
-			tenth, _ := next()
+		var commands [][]step
+		for pair := range r.inTurns(b, size, size/10) {
+			whole, tenth := pair[0], pair[1]
 			if whole.what == daemonStep {
 				wantWithin("memory of "+whole.what, whole.memory, peer, tenth.memory, times)
 				continue
 			}
 			if wantWithin(whole.what, whole.took, peer, tenth.took, times); whole.memory > 0 {
-				commands = append(commands, [2]step{whole, tenth})
+				commands = append(commands, pair)
 			}
 		}
-		growth := func(pair [2]step) mebibytes { return pair[0].memory / pair[1].memory }
-		slices.SortFunc(commands, func(a, b [2]step) int { return cmp.Compare(growth(b), growth(a)) })
+		growth := func(pair []step) mebibytes { return pair[0].memory / pair[1].memory }
+		slices.SortFunc(commands, func(a, b []step) int { return cmp.Compare(growth(b), growth(a)) })
 		for i, pair := range commands {
 			if i == 0 || growth(pair) > times {
 				wantWithin("memory of "+pair[0].what, pair[0].memory, peer, pair[1].memory, times)
@@ -132,8 +165,8 @@ func (t *tour) measure(cmd *exec.Cmd, done func()) step {
 	return s
 }
 
-// record yields the median of some runs, once the daemon has done what they left it to do.
-func (t *tour) record(what string, runs ...step) {
+// record yields a run, once the daemon has done what that left it to do.
+func (t *tour) record(what string, run step) {
 	t.until("the daemon to idle", 0, func() bool {
 		if !t.daemon.Running() {
 			return true
@@ -143,7 +176,16 @@ func (t *tour) record(what string, runs ...step) {
 		return t.cpuTime() == before
 	})
 	t.sim.TakeCalls() // or they would fill this process, whose collector shares the cores
-	t.yield(step{what, medianOf(runs, func(s step) time.Duration { return s.took }), medianOf(runs, func(s step) mebibytes { return s.memory })})
+	run.what = what
+	t.yield(run)
+}
+
+func (t *tour) recordRepeated(what string, runs int, measure func() step) {
+	for i := range runs {
+		run := measure()
+		run.again = i < runs-1
+		t.record(what, run)
+	}
 }
 
 // timeAs times spotcli under a name, for arguments that are long or say too little.
@@ -159,13 +201,13 @@ func (t *tour) timeOnce(lines ...string) {
 // timeRepeated is timeOnce for commands that can be repeated.
 func (t *tour) timeRepeated(lines ...string) {
 	for _, args := range lines {
-		t.record(args, repeat(t.runs, func() step { return t.measure(t.command(args), nil) })...)
+		t.recordRepeated(args, t.runs, func() step { return t.measure(t.command(args), nil) })
 	}
 }
 
 // untilShown times a command that never ends by itself, until a text is on its terminal.
 func (t *tour) untilShown(args, text string) {
-	t.record(args+", until it shows "+text, repeat(t.runs, func() step {
+	t.recordRepeated(args+", until it shows "+text, t.runs, func() step {
 		screen, terminal, err := pty.Open()
 		t.must(err)
 		defer screen.Close()
@@ -182,10 +224,10 @@ func (t *tour) untilShown(args, text string) {
 			}
 			go io.Copy(io.Discard, screen) //nolint:errcheck // It ends when the screen is closed.
 		})
-	})...)
+	})
 }
 
 // call times calls through the Go client.
-func (t *tour) call(what string, do func()) {
-	t.record(what, repeat(t.runs, func() step { return step{took: timed(do)} })...)
+func (t *tour) call(what string, runs int, do func()) {
+	t.recordRepeated(what, runs, func() step { return step{took: timed(do)} })
 }

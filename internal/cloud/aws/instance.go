@@ -132,13 +132,16 @@ func primaryInterface(in *types.Instance) types.InstanceNetworkInterface {
 }
 
 func ipv6Addresses(in *types.Instance) []string {
-	addresses := []string{aws.ToString(in.Ipv6Address)}
+	var addresses []string
+	if in.Ipv6Address != nil {
+		addresses = append(addresses, *in.Ipv6Address)
+	}
 	for _, nic := range in.NetworkInterfaces {
 		for _, a := range nic.Ipv6Addresses {
 			addresses = append(addresses, aws.ToString(a.Ipv6Address))
 		}
 	}
-	return conv.Retype[string](conv.Distinct(addresses))
+	return conv.Distinct(addresses)
 }
 
 // causes has the codes of state reasons that spotd knows, up to any second dot.

@@ -13,8 +13,7 @@ import (
 
 // Distinct returns the sorted set of the values that are not empty.
 func Distinct(values []string) []string {
-	set := slices.Compact(slices.Sorted(slices.Values(values)))
-	return slices.DeleteFunc(set, func(v string) bool { return v == "" })
+	return slices.DeleteFunc(lists.Distinct(values), func(v string) bool { return v == "" })
 }
 
 // Retype converts between lists of strings and of the SDK's enums.
