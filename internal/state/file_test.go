@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/prometheus/procfs"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/spotd-project/spotd/internal/state/boltkv"
@@ -218,6 +219,45 @@ func TestFileStopsGrowingUnderChurn(t *testing.T) {
 		t.Errorf("the file grew from %d to %d bytes", warm, later)
 	}
 	reopen(t, s, at)
+}
+
+func TestALogOfLikeEventsTakesLittleSpace(t *testing.T) {
+	const count, size = 20_000, 500
+	at := newFileSite(t)
+	s := leader(t, at, Options{})
+	emit(t, s, "web", count, size)
+	s = reopen(t, s, at)
+	wantEqual(t, "events", len(readAll(t, s, Query{})), count)
+	if stored := len(at.bytes(t)); stored > count*size/4 {
+		t.Errorf("%d bytes of events take %d bytes", count*size, stored)
+	}
+}
+
+func TestTheFileDoesNotStayResidentOnceItIsRead(t *testing.T) {
+	const size = 64 << 20
+	self, err := procfs.Self()
+	if err != nil {
+		t.Skip("it needs /proc")
+	}
+	mapped := func() int {
+		status, err := self.NewStatus()
+		must(t, err)
+		return int(status.RssFile + status.RssShmem)
+	}
+	at := newFileSite(t)
+	s := leader(t, at, Options{})
+	update(t, s, func(tx *Tx) {
+		for i := range size / 1024 {
+			r := newRecord(fmt.Sprint("r", i), 0)
+			r.Progress.TemplateId = strings.Repeat("x", 1024)
+			tx.Put(r)
+		}
+	})
+	before := mapped()
+	reopen(t, s, at) // which has bbolt read every page
+	if grown := mapped() - before; grown > size/2 {
+		t.Errorf("%d MiB of the file are resident", grown>>20)
+	}
 }
 
 func TestMigrationsRunOnceAndInOrder(t *testing.T) {
