@@ -126,7 +126,8 @@ func (inv *Inventory) strays(ctx context.Context, only string) ([]*spotdv1.Stray
 
 func (inv *Inventory) straysIn(ctx context.Context, name string, before []*state.Record) ([]*spotdv1.Stray, error) {
 	region := inv.Account.Region(name)
-	ownGroups := map[string]bool{} // whose instances are nearly all that has spotd's tags
+	// The instances of our own groups can be 100,000, so they are dropped as they are listed.
+	ownGroups := map[string]bool{}
 	for _, r := range before {
 		for _, g := range r.Progress.Groups {
 			ownGroups[g.Public.Id] = true

@@ -25,7 +25,7 @@ import (
 
 const (
 	// checkInterval is how often the leader sees whether a booking is due.
-	checkInterval = time.Minute
+	checkInterval = 10 * time.Minute
 	// One is due after this time, or this many commits with postings, which are held in memory.
 	bookingInterval = 24 * time.Hour
 	manyPostings    = 5000

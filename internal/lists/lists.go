@@ -35,7 +35,7 @@ func Map[From, To any](list []From, convert func(From) To) []To {
 
 // Distinct returns words in order, each once.
 func Distinct(words []string) []string {
-	sorted := append([]string(nil), words...)
+	sorted := append([]string(nil), words...) // in one allocation, where slices.Sorted takes many
 	slices.Sort(sorted)
 	return slices.Compact(sorted)
 }

@@ -112,22 +112,25 @@ func TestDecideLeavesItsInputAlone(t *testing.T) {
 	}
 }
 
-func TestAScaleThatIsStoredBeforeTheFirstDecisionAfterARestoreStands(t *testing.T) {
-	h := declared(t, spotdv1.Kind_KIND_SPOT_INSTANCE)
-	scale := func(capacity int32) {
-		s := proto.CloneOf(h.spec)
-		s.Capacity = &capacity
-		h.change(s, true, false)
-	}
-	h.rest()
-	backup := h.record
-	scale(5)
-	h.rest()
+func TestAScaleBeforeTheFirstDecisionAfterARestoreStands(t *testing.T) {
+	for _, capacity := range []int32{1, 3} { // The backup has 3.
+		eachKind(t, func(t *testing.T, h *history) {
+			scale := func(capacity int32) {
+				s := proto.CloneOf(h.spec)
+				s.Capacity = &capacity
+				h.change(s, true, false)
+			}
+			h.rest()
+			backup := h.record
+			scale(5)
+			h.rest()
 
-	h.record = record.Restore(backup, h.ec2.now)
-	scale(1)
-	h.togglePause()
-	if status := h.decide(h.ec2.observe()).Record.Progress.Status; status.TargetCapacity != 1 {
-		t.Errorf("the status is %v, want a target of 1", status)
+			h.record = record.Restore(backup, h.ec2.now)
+			scale(capacity)
+			h.togglePause()
+			if status := h.decide(h.ec2.observe()).Record.Progress.Status; status.TargetCapacity != capacity {
+				t.Errorf("the status is %v, want a target of %d", status, capacity)
+			}
+		})
 	}
 }

@@ -50,7 +50,7 @@ func Revise(r *Record, edit Edit, now time.Time) *Record {
 	newSpec := edit.NewRevision || !proto.Equal(latest.Resolved, edit.Resolved) || !sameButForCapacity(old.Spec, edit.Spec)
 	changed := newSpec || !maps.Equal(old.Labels, edit.Labels)
 	isScale := edit.SetsCapacity && !changed
-	overrules := isScale && (r.isOffTarget() || r.Hold(now) != nil) || !isScale && r.hasLostGroup()
+	overrules := isScale && (r.isOffTarget() || r.CatchingUp() || r.Hold(now) != nil) || !isScale && r.hasLostGroup()
 	starts := edit.Spec.State == spotdv1.State_STATE_RUNNING && (edit.SetsState || old.Spec.State == spotdv1.State_STATE_STOPPED)
 	if !changed && !resized && !overrules && !starts {
 		return r

@@ -32,13 +32,8 @@ type Record struct {
 }
 
 // WithOwnProgress returns a record whose Progress is a copy, and so may be changed.
-// The status stays shared, since it is only ever replaced.
 func (r *Record) WithOwnProgress() *Record {
-	progress := spec.ShallowCopy(r.Progress)
-	progress.Status = nil
-	progress = proto.CloneOf(progress)
-	progress.Status = r.Progress.Status
-	return &Record{Desired: r.Desired, Progress: progress, Members: r.Members}
+	return &Record{Desired: r.Desired, Progress: proto.CloneOf(r.Progress), Members: r.Members}
 }
 
 // Name is the request's name.

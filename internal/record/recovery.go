@@ -31,12 +31,12 @@ func (r *Record) CatchingUp() bool {
 	return r.Recovering() && r.Progress.Recovery.GetCaughtUpTime() == nil
 }
 
-// ScaledSinceRestore reports whether a user has set the capacity since the last restore.
+// ScaledSinceRestore reports whether a user has set or held the capacity since the last restore. It is meant for a recovering record.
 func (r *Record) ScaledSinceRestore() bool {
 	return r.Desired.CapacityGeneration > r.Desired.RestoreGeneration
 }
 
-// BeforeRestore reports whether the record has been restored from a backup since a time.
+// BeforeRestore reports whether t is before the last restore. It is false if there has been none.
 func (r *Record) BeforeRestore(t time.Time) bool { return t.Before(r.Desired.RestoreTime.AsTime()) }
 
 // replacedBeforeRestore reports whether to assume that spotd itself cancelled a group after the backup. It replaces no one-time group.

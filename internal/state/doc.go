@@ -17,7 +17,7 @@
 //
 //	_meta                       Meta; sorts first, so the format is known first
 //	account                     the AWS account, as text
-//	events/<last sequence>      Segment: consecutive events of one commit, compressed if they are many
+//	events/<last sequence>      Segment: consecutive events of one commit, compressed from 1 KiB on
 //	ledger/<key>                Sheet; package ledger chooses the key
 //	members/<name>/<instance>   Member
 //	postings/<commit>           Postings

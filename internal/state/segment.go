@@ -10,7 +10,7 @@ import (
 const (
 	// segmentBytes is where a segment ends. Reading one old event reads its whole segment.
 	segmentBytes = 16 << 10
-	// compressBytes is the size from which a segment has enough events to repeat each other.
+	// compressBytes is the size from which a segment is worth compressing.
 	compressBytes = 1 << 10
 )
 

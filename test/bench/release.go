@@ -26,7 +26,9 @@ func release(b *bench) {
 	}
 	report := func(what string, do func(*site) time.Duration) {
 		runs := repeat(b.runs, func() []time.Duration { return inTurns(do) })
-		side := func(i int) time.Duration { return medianOf(runs, func(run []time.Duration) time.Duration { return run[i] }) }
+		side := func(i int) time.Duration {
+			return medianOf(runs, func(run []time.Duration) time.Duration { return run[i] })
+		}
 		wantLess(what, side(0), harness.ReleaseCommit, side(1), times)
 	}
 

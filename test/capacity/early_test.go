@@ -307,3 +307,13 @@ func TestAWarningThatComesAfterTheRelaunchLaunchesNothing(t *testing.T) {
 		expect.Equal(s.T, "instances that spotd ended", len(s.Terminated()), 0)
 	})
 }
+
+func TestAWarnedSpotRequestIsReplacedThoughReadsFail(t *testing.T) {
+	scenario.Test(t, withQueue, func(s *scenario.Scenario) {
+		s.Reach(scenario.SpotInstance.Lines(), fourPools)
+		s.Check(s.Sim.Deny("ec2:DescribeInstances"))
+		warn(s, s.Live()...)
+		s.Pass(10 * time.Second)
+		expect.Equal(t, "launches", len(s.Launched()), 2)
+	})
+}

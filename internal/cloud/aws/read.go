@@ -176,7 +176,7 @@ func (s *partRead) observations() []cloud.Observation {
 	})
 }
 
-// warningFields are all that a warning needs. Its reply has every request that the region lost in the last hours.
+// warningFields are all that [batchRead.readWarnings] uses of its reply, which has every request that the region lost in the last hours.
 var warningFields = ec2xml.Select(map[reflect.Type][]string{reflect.TypeFor[types.SpotInstanceRequest](): {"InstanceId", "Status"}})
 
 // readWarnings asks which fleet members EC2 is about to reclaim. Without an

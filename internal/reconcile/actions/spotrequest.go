@@ -17,8 +17,7 @@ const maxRequestsPerCall = 1000
 type requestDriver struct{}
 
 func (requestDriver) create(s Step, q *queue) {
-	// A warning may be heard of so late that its request has launched again, which only a read shows.
-	if !s.Draft.HasRead() && slices.ContainsFunc(s.Plan.Units, func(u capacity.Unit) bool { return u.Fleet == "" && u.Health == capacity.Outgoing }) {
+	if awaitsReadOfWarned(s) {
 		return
 	}
 	var staying, waiting []*statepb.Pool
@@ -34,6 +33,13 @@ func (requestDriver) create(s Step, q *queue) {
 	if lacking := capacity.RoundUp(s.Plan.Ask[capacity.Spot] - float64(len(staying))); lacking > 0 && !isCreating(s.Draft, cloud.OpCreate) {
 		requestInstances(s, q, lacking, staying, waiting)
 	}
+}
+
+// awaitsReadOfWarned reports whether launches wait for the next read. A warning may be heard of so late that its
+// request has launched again, which only a read shows. If reads fail, a needless launch is the lesser harm.
+func awaitsReadOfWarned(s Step) bool {
+	warned := func(u capacity.Unit) bool { return u.Fleet == "" && u.Health == capacity.Outgoing }
+	return !s.Draft.HasRead() && s.Draft.Progress.FailedReads == nil && slices.ContainsFunc(s.Plan.Units, warned)
 }
 
 // withinRefusal halves what was last refused. EC2 refuses a whole call if a quota or a subnet has room for only a part.

@@ -58,12 +58,14 @@ func (g Goal) onDemandSupply() (waitTime *timestamppb.Timestamp, failure *statep
 func (g Goal) mostOnDemand(s survey, givenUp, fruitless bool) float64 {
 	d := g.d
 	most := float64(spec.MaxOnDemand(d.Active.Spec, g.Target.Spot))
-	if d.Active.Spec.Fallback.GetMaxCapacity() > 0 { // cover is not replaced past that, so Spot has to take over from what is outdated
+	// Outdated cover takes up room under the user's cap until it ends. Only Spot capacity can take over from it there.
+	if d.Active.Spec.Fallback.GetMaxCapacity() > 0 {
 		for _, m := range d.Members {
 			if m.Group.Public.Fallback && m.Live() && Outdated(d, m) {
-				most = max(0, math.Floor(most-m.Instance.Weight+record.Tolerance))
+				most -= m.Instance.Weight
 			}
 		}
+		most = max(0, math.Floor(most+record.Tolerance))
 	}
 	cause := shortageOf(d)
 	causeUnknown := d.Progress.Search.GetWidened() && !cause.explained && !fruitless

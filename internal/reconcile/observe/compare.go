@@ -60,7 +60,9 @@ func (c *comparison) addUnmatched(g *record.Group) {
 }
 
 // mayReplace reports whether on_drift: enforce would replace a group's instances.
-func (c *comparison) mayReplace(g *record.Group) bool { return !g.KeepsDisks() && !c.d.Active.LaunchesOnce() }
+func (c *comparison) mayReplace(g *record.Group) bool {
+	return !g.KeepsDisks() && !c.d.Active.LaunchesOnce()
+}
 
 // appliedPools returns the pools that EC2 should show for a fleet.
 func appliedPools(g *record.Group) []*statepb.Override {

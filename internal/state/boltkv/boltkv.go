@@ -28,8 +28,8 @@ const (
 	// The mapping costs only address space.
 	mmapBytes = 1 << 30
 	growBytes = 1 << 20
-	// unmapInterval is how long the pages that were read may stay mapped while the file is in use.
-	unmapInterval = 50 * time.Millisecond
+	// shedInterval is the least time between two calls to the kernel by shedPages.
+	shedInterval = 50 * time.Millisecond
 )
 
 // DB is a kv.Backend.
@@ -38,7 +38,7 @@ type DB struct {
 	term context.Context
 	end  context.CancelFunc
 
-	unmapping rate.Sometimes
+	shedding rate.Sometimes
 
 	mu      sync.Mutex // serialises writes
 	inDoubt error      // set for good by a commit that failed yet shows in the file
@@ -54,19 +54,19 @@ func Open(path string, mirror kv.Mirror) (*DB, error) {
 		file.Close()
 		return nil, err
 	}
-	db := &DB{unmapping: rate.Sometimes{Interval: unmapInterval}}
+	db := &DB{shedding: rate.Sometimes{Interval: shedInterval}}
 	if db.bolt, err = openBolt(file); err != nil {
 		return nil, err
 	}
 	db.term, db.end = context.WithCancel(context.Background())
-	return db, db.bolt.View(func(tx *bolt.Tx) error { db.unmap(tx); return nil })
+	return db, db.bolt.View(func(tx *bolt.Tx) error { db.shedPages(tx); return nil })
 }
 
-// unmap now and then takes the pages that have been read out of the process's resident size. They stay in
+// shedPages now and then takes the pages that have been read out of the process's resident size. They stay in
 // the kernel's cache. Otherwise the whole file would come to count against spotd, as when the kernel picks a process to kill.
 // The transaction keeps the mapping from moving.
-func (db *DB) unmap(tx *bolt.Tx) {
-	db.unmapping.Do(func() {
+func (db *DB) shedPages(tx *bolt.Tx) {
+	db.shedding.Do(func() {
 		_, _, _ = unix.Syscall(unix.SYS_MADVISE, db.bolt.Info().Data, uintptr(tx.Size()), unix.MADV_DONTNEED) //nolint:gosec // A size is not negative.
 	})
 }
@@ -101,7 +101,7 @@ func (db *DB) commit(ops []kv.Op) error {
 	var id int
 	err := db.bolt.Update(func(tx *bolt.Tx) error {
 		id = tx.ID()
-		db.unmap(tx)
+		db.shedPages(tx)
 		return write(tx, ops)
 	})
 	if err == nil {
@@ -174,7 +174,7 @@ func (db *DB) Claim(ctx context.Context, key string, value []byte) ([]byte, erro
 func (db *DB) Read(_ context.Context, keys ...string) ([][]byte, error) {
 	values := make([][]byte, len(keys))
 	err := db.bolt.View(func(tx *bolt.Tx) error {
-		defer db.unmap(tx)
+		defer db.shedPages(tx)
 		bucket := tx.Bucket(bucketName)
 		for i, key := range keys {
 			sealed := bucket.Get([]byte(key))
@@ -197,7 +197,7 @@ func (db *DB) Scan(ctx context.Context, visit kv.Visit) error {
 		bucket := tx.Bucket(bucketName)
 		check := checker{visit: visit}
 		err := bucket.ForEach(func(key, sealed []byte) error {
-			db.unmap(tx)
+			db.shedPages(tx)
 			return errors.Join(ctx.Err(), check.add(key, sealed))
 		})
 		if err != nil {
