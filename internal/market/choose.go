@@ -57,7 +57,7 @@ func (p *problem) cannotWaitForSpot() bool {
 			troubled++
 		}
 	}
-	missing := p.Capacity - spot - p.slack
+	missing := p.Capacity - spot - p.Outdated - p.slack
 	return p.OnDemandHeld < missing && missing <= p.MaxOnDemand && troubled >= max(2, len(p.Pools)/10)
 }
 

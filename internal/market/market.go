@@ -42,7 +42,8 @@ type Input struct {
 	Boot time.Duration // from launch to ready
 	Gap  time.Duration // how long a loss that no spare covers leaves the request short; may be negative
 
-	Pools []Pool
+	Pools    []Pool
+	Outdated float64 // not held, since it is to be replaced, but ready until then
 
 	OnDemandPrice float64 // of one unit for an hour; above zero even if MaxOnDemand is not
 	OnDemandHeld  float64

@@ -167,6 +167,14 @@ func (o *outlook) lacking() capacity.Amount {
 	return lacking
 }
 
+// successorOf returns the type that would take the place of a unit that ends, given what is lacking. Under an objective, Spot may take that of cover.
+func (o *outlook) successorOf(u capacity.Unit, lacking capacity.Amount) capacity.Type {
+	if o.Goal.Placement != nil && u.Type == capacity.Fallback && capacity.Covers(0, lacking[u.Type]) {
+		return capacity.Spot
+	}
+	return u.Type
+}
+
 // hasMixedWeights reports whether it is up to EC2 how many instances make up a capacity.
 func (o *outlook) hasMixedWeights() bool {
 	pools := o.Draft.Active.Allowed.List

@@ -182,6 +182,7 @@ func (c change) addInstances(impact *spotdv1.Impact, prices pricing) {
 			impact.ProtectedInstances++
 		}
 		newEnd, pending = newEnd || isNew, pending || u.Health == capacity.Empty
+		successor := o.successorOf(u, lacking)
 		switch {
 		case u.Stage == capacity.Ending || c.ends[u.ID] && u.Health == capacity.Empty:
 			continue
@@ -191,20 +192,20 @@ func (c change) addInstances(impact *spotdv1.Impact, prices pricing) {
 			}
 			continue
 		case !c.ends[u.ID]:
-		case capacity.Covers(0, lacking[u.Type]) || o.Plan.Frozen || o.Goal.Job != nil || !isNew && u.Version == capacity.Current:
+		case capacity.Covers(0, lacking[successor]) || o.Plan.Frozen || o.Goal.Job != nil || !isNew && u.Version == capacity.Current:
 			if isNew {
 				impact.RemovedInstances++
 				impact.KeptVolumes += keptVolumes(m)
 			}
 			continue
 		default:
-			if replaced, lacking[u.Type] = replaced+1, lacking[u.Type]-u.Weight; isNew {
+			if replaced, lacking[successor] = replaced+1, lacking[successor]-u.Weight; isNew {
 				newlyReplaced++
 				impact.KeptVolumes += keptVolumes(m)
 			}
 		}
-		if m == nil || !m.Asleep && d.Active.Allowed.For(m.Instance) == nil {
-			after.fresh[u.Type] += u.Weight
+		if m == nil || successor != u.Type || !m.Asleep && d.Active.Allowed.For(m.Instance) == nil {
+			after.fresh[successor] += u.Weight
 		} else if c.addSleep(impact, m) {
 			after.relaunch(m, prices)
 		}
@@ -268,7 +269,7 @@ func (c change) shortfall() float64 {
 	lacking := c.before.lacking()
 	for _, u := range c.before.Plan.Units {
 		if c.before.Ends[u.ID] && u.Version != capacity.Current && u.Stage != capacity.Ending && u.Health != capacity.Empty {
-			lacking[u.Type] -= u.Weight // it is replaced
+			lacking[c.before.successorOf(u, lacking)] -= u.Weight // it is replaced
 		}
 	}
 	return max(0, lacking[capacity.Spot]) + max(0, lacking[capacity.OnDemand])

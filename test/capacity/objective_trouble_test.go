@@ -183,3 +183,37 @@ func TestCoverWhoseFleetWasCancelledIsReplacedWithinItsCap(t *testing.T) {
 		expect.Equal(s.T, "the most on-demand instances at once", s.Sim.World().CapacityRange(cover.LaunchedAt, time.Now(), isOnDemand).HighestLive, 1)
 	})
 }
+
+func TestCoverForTheWholeTargetAtItsCap(t *testing.T) {
+	scenario.RunKinds(t, scenario.AllKinds, withQueue, func(s *scenario.Scenario, k scenario.Kind) {
+		spec := k.Lines() + "\ncapacity: 3\navailability: 99.9%\nfallback: {max_capacity: 3}\n" + fourPools
+		s.Sim.SetCapacity(ec2sim.Capacity{Available: false})
+		s.Reach(spec)
+		expect.Equal(s.T, "on-demand launches", len(s.Instances(isOnDemand)), 3)
+		for range 30 { // also while it looks for Spot capacity again
+			impact := s.Plan(spec, scenario.Image(newImage)).Impact
+			expect.Equal(s.T, "instances that a new image replaces", impact.ReplacedInstances, 3)
+			expect.Equal(s.T, "capacity that it adds", impact.AddedCapacity, 0)
+			s.Pass(10 * time.Second)
+		}
+	})
+}
+
+func TestARolloutBesideTroubledPoolsLaunchesNoCoverThatItEndsAtOnce(t *testing.T) {
+	scenario.RunKinds(t, scenario.AllKinds, withQueue, func(s *scenario.Scenario, k scenario.Kind) {
+		spec := k.Lines() + "\ncapacity: 4\navailability: 99%\n" + ninePools
+		s.Reach(spec)
+		s.Pass(time.Hour)
+		neighbour := s.Of("neighbour")
+		neighbour.Reach("capacity: 4\ninstance_types: [m5a.large, m5.large]\nfleet: {allocation_strategy: diversified}\nsubnets: [subnet-0000000000000000b, subnet-0000000000000000c]")
+		warn(s, s.Live(neighbour.Groups()...)...)
+		s.Pass(10 * time.Second)
+		s.Apply(spec, scenario.Image(newImage))
+		s.Pass(20 * time.Minute)
+		brief := s.Instances(func(i ec2sim.Instance) bool {
+			return isOnDemand(i) && !i.EndedAt.IsZero() && i.EndedAt.Sub(i.LaunchedAt) < time.Minute
+		})
+		expect.Equal(s.T, "on-demand instances that ran for under a minute", len(brief), 0)
+		expect.Equal(s.T, "phase", s.Status().Phase, spotdv1.Status_Ready)
+	})
+}

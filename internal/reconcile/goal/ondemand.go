@@ -54,14 +54,17 @@ func (g Goal) onDemandSupply() (waitTime *timestamppb.Timestamp, failure *statep
 	return nil, failure
 }
 
+// isKeptCover reports whether an instance of a fallback fleet stays if a choice wants it, whatever the last choice wanted.
+func isKeptCover(m *record.Member) bool { return m.Group.Open() && m.UpToDate() }
+
 // mostOnDemand returns how much on-demand capacity the market may choose.
 func (g Goal) mostOnDemand(s survey, givenUp, fruitless bool) float64 {
 	d := g.d
 	most := float64(spec.MaxOnDemand(d.Active.Spec, g.Target.Spot))
-	// Outdated cover takes up room under the user's cap until it ends. Only Spot capacity can take over from it there.
+	// Cover that is due for replacement takes up room under the user's cap until it ends. Only Spot capacity can take over from it there.
 	if d.Active.Spec.Fallback.GetMaxCapacity() > 0 {
 		for _, m := range d.Members {
-			if m.Group.Public.Fallback && m.Live() && Outdated(d, m) {
+			if m.Group.Public.Fallback && m.Live() && (!isKeptCover(m) || m.Instance.RetireRequested || d.Aged(m)) {
 				most -= m.Instance.Weight
 			}
 		}

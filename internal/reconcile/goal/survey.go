@@ -64,6 +64,20 @@ func (o *offer) isFailing(d *record.Draft) bool {
 	})
 }
 
+// outdatedReady returns the capacity that serves in place of Spot capacity until it has been replaced.
+func (g Goal) outdatedReady() (sum float64) {
+	for _, m := range g.d.Members {
+		outdated := !m.Instance.OnDemand && g.Unwanted(m) != 0
+		if m.Group.Public.Fallback {
+			outdated = !isKeptCover(m)
+		}
+		if outdated && m.Ready() && !m.Doomed() {
+			sum += m.Instance.Weight
+		}
+	}
+	return sum
+}
+
 // holdings returns the request's pools with the up-to-date capacity that it can count on in each, and on demand.
 func (g Goal) holdings() (offers []*offer, onDemand float64) {
 	d, byPool := g.d, map[record.SpotPool]*offer{}
@@ -91,7 +105,7 @@ func (g Goal) holdings() (offers []*offer, onDemand float64) {
 		switch {
 		case !m.Live() || m.Threat == record.Warned || m.Superseded() || m.Spent() || m.Ending():
 		case m.Group.Public.Fallback:
-			if m.Group.Open() && m.UpToDate() { // whether or not the last choice wanted it
+			if isKeptCover(m) {
 				onDemand += m.Instance.Weight
 			}
 		case !m.Instance.OnDemand && g.Unwanted(m) == 0:
