@@ -48,7 +48,7 @@ func TestModel(t *testing.T) {
 
 // TestModelHistoriesThatHaveFoundFaults runs seeds from beyond the default range.
 func TestModelHistoriesThatHaveFoundFaults(t *testing.T) {
-	for _, seed := range []uint64{9367} {
+	for _, seed := range []uint64{2896, 9367} {
 		newHistory(t, seed).run()
 	}
 }

@@ -41,7 +41,8 @@ func (r *Record) BeforeRestore(t time.Time) bool { return t.Before(r.Desired.Res
 
 // replacedBeforeRestore reports whether to assume that spotd itself cancelled a group after the backup. It replaces no one-time group.
 func replacedBeforeRestore(g *Group) bool {
-	return g.draft.Progress.Recovery.GetFound() && !spec.LaunchesOnce(g.Shape) && (g.draft.CatchingUp() || g.Public.State == Purged)
+	r := g.draft.Progress.Recovery
+	return (r.GetFound() || slices.Contains(r.GetScaledIn(), g.ID())) && !spec.LaunchesOnce(g.Shape) && (g.draft.CatchingUp() || g.Public.State == Purged)
 }
 
 // GuessShape returns the active revision's shape, with what a read shows of a recovered group's.

@@ -370,7 +370,9 @@ type Recovery struct {
 	// When the first read after the resume searched for them. Nothing is launched before that.
 	CaughtUpTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=caught_up_time,json=caughtUpTime,proto3" json:"caught_up_time,omitempty"`
 	// Whether any has been found.
-	Found         bool `protobuf:"varint,2,opt,name=found,proto3" json:"found,omitempty"`
+	Found bool `protobuf:"varint,2,opt,name=found,proto3" json:"found,omitempty"`
+	// The backup's Spot Instance requests that have probably gone in a scale-in.
+	ScaledIn      []string `protobuf:"bytes,4,rep,name=scaled_in,json=scaledIn,proto3" json:"scaled_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,6 +419,13 @@ func (x *Recovery) GetFound() bool {
 		return x.Found
 	}
 	return false
+}
+
+func (x *Recovery) GetScaledIn() []string {
+	if x != nil {
+		return x.ScaledIn
+	}
+	return nil
 }
 
 // The capacity that a request aims at, and who set it.
@@ -1641,10 +1650,11 @@ const file_progress_proto_rawDesc = "" +
 	"\astorage\x18& \x01(\v2\x17.spotd.state.v1.StorageR\astorage\x125\n" +
 	"\taddresses\x18' \x03(\v2\x17.spotd.state.v1.AddressR\taddresses\x12H\n" +
 	"\x13attachments_failure\x18( \x01(\v2\x17.spotd.state.v1.FailureR\x12attachmentsFailure\x125\n" +
-	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"b\n" +
+	"\tdisk_loss\x18) \x01(\v2\x18.spotd.state.v1.DiskLossR\bdiskLossJ\x04\b\v\x10\fJ\x04\b\f\x10\rJ\x04\b\x10\x10\x11J\x04\b\x11\x10\x12J\x04\b\x14\x10\x15J\x04\b\x15\x10\x16\"\x7f\n" +
 	"\bRecovery\x12@\n" +
 	"\x0ecaught_up_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\fcaughtUpTime\x12\x14\n" +
-	"\x05found\x18\x02 \x01(\bR\x05found\"\xeb\x02\n" +
+	"\x05found\x18\x02 \x01(\bR\x05found\x12\x1b\n" +
+	"\tscaled_in\x18\x04 \x03(\tR\bscaledIn\"\xeb\x02\n" +
 	"\x06Target\x12-\n" +
 	"\x05value\x18\x01 \x01(\v2\x17.spotd.state.v1.TargetsR\x05value\x12.\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x16.spotd.v1.TargetSourceR\x06source\x12.\n" +

@@ -314,3 +314,22 @@ func TestARequestWaitsForASearchThatFailsAndSaysWhy(t *testing.T) {
 		s.WantRunning(2, oldImage)
 	})
 }
+
+func TestARestoredRequestLaunchesWhatAScaleInSinceTheBackupEnded(t *testing.T) {
+	for _, later := range []time.Duration{0, 6 * time.Hour} { // by when EC2 has forgotten what was cancelled
+		t.Run(later.String(), func(t *testing.T) {
+			forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+				s.Reach(kind.Lines(), capacity(6))
+				restore := s.BackUp()
+				s.Reach(kind.Lines(), capacity(2))
+				s.Pass(later)
+				restore()
+				s.Scale(4)
+				s.Resume()
+				s.AwaitPhase(spotdv1.Status_Ready)
+				expect.Equal(s.T, "running", len(s.Live()), 4)
+				expect.Equal(s.T, "launches", len(s.Launched()), 8)
+			})
+		})
+	}
+}

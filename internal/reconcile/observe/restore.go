@@ -57,11 +57,37 @@ func takeBack(d *record.Draft, o *cloud.Observation) bool {
 	if d.Progress.Recovery == nil || o.Found == nil || o.Found.Err != nil {
 		return false
 	}
+	if d.CatchingUp() {
+		d.Progress.Recovery.ScaledIn = scaledIn(d, o)
+	}
 	known := len(d.Groups)
 	takeBackTemplate(d, o.Found.Templates)
 	takeBackGroups(d, o)
 	record.MatchFingerprints(d)
 	return len(d.Groups) > known
+}
+
+// scaledIn returns the Spot Instance requests that have ended with their instances. If none
+// stands beside them, it returns none, since the whole request may have been deleted.
+func scaledIn(d *record.Draft, o *cloud.Observation) (ids []string) {
+	occupied := map[string]bool{}
+	for _, i := range o.Instances {
+		occupied[i.Group] = occupied[i.Group] || !i.Ended()
+	}
+	someStand := false
+	for _, g := range d.Groups {
+		switch seen := o.Groups[g.ID()]; {
+		case g.IsFleet():
+		case seen != nil && !seen.Ended():
+			someStand = true
+		case !occupied[g.ID()]:
+			ids = append(ids, g.ID())
+		}
+	}
+	if !someStand {
+		return nil
+	}
+	return ids
 }
 
 // isUnrecorded reports whether something with these values of spotd's tags is this store's, and has no intent that will find it.
