@@ -57,8 +57,8 @@ func (p *problem) cannotWaitForSpot() bool {
 			troubled++
 		}
 	}
-	missing := p.Capacity - spot - p.Outdated - p.slack
-	return p.OnDemandHeld < missing && missing <= p.MaxOnDemand && troubled >= max(2, len(p.Pools)/10)
+	toCover := p.Capacity - spot - p.slack
+	return p.OnDemandHeld+p.Outdated < toCover && toCover <= p.MaxOnDemand && troubled >= max(2, len(p.Pools)/10)
 }
 
 func (p *problem) exceedsMaxSpot(plan Plan) bool {

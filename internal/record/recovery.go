@@ -22,13 +22,16 @@ import (
 const fingerprintLength = 12
 
 // Recovering reports whether reads are to search for the groups that were made since a backup.
-func (r *Record) Recovering() bool {
-	return r.Progress.Recovery != nil || !proto.Equal(r.Progress.RestoreTime, r.Desired.RestoreTime)
+func (r *Record) Recovering() bool { return r.JustRestored() || r.Progress.Recovery != nil }
+
+// JustRestored reports whether no decision has been made since a restore.
+func (r *Record) JustRestored() bool {
+	return !proto.Equal(r.Progress.RestoreTime, r.Desired.RestoreTime)
 }
 
 // CatchingUp reports whether it has been restored, and no read has searched since it was resumed. spotd does not act until one has.
 func (r *Record) CatchingUp() bool {
-	return r.Recovering() && r.Progress.Recovery.GetCaughtUpTime() == nil
+	return r.JustRestored() || r.Progress.Recovery != nil && r.Progress.Recovery.CaughtUpTime == nil
 }
 
 // ScaledSinceRestore reports whether a user has set or held the capacity since the last restore. It is meant for a recovering record.

@@ -333,3 +333,18 @@ func TestARestoredRequestLaunchesWhatAScaleInSinceTheBackupEnded(t *testing.T) {
 		})
 	}
 }
+
+func TestARestoreDoesNotTakeLostDisksForAScaleIn(t *testing.T) {
+	forKinds(t, []scenario.Kind{scenario.SpotInstance}, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), capacity(3), "interruption_behavior: stop")
+		restore, victim := s.BackUp(), s.Live()[0]
+		s.Outsider.Call("CancelSpotInstanceRequests", map[string]string{"SpotInstanceRequestId.1": victim.GroupID})
+		s.Outsider.Terminate(victim.ID)
+		s.Pass(time.Minute)
+		restore()
+		s.Resume()
+		s.Pass(settling)
+		s.WantCondition(spotdv1.Reason_REASON_CANCELLED)
+		expect.Equal(s.T, "launches", len(s.Launched()), 3)
+	})
+}

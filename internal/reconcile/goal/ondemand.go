@@ -54,7 +54,7 @@ func (g Goal) onDemandSupply() (waitTime *timestamppb.Timestamp, failure *statep
 	return nil, failure
 }
 
-// isKeptCover reports whether an instance of a fallback fleet stays if a choice wants it, whatever the last choice wanted.
+// isKeptCover reports whether an instance of a fallback fleet counts as held. Unlike Current, that is so even while no cover is wanted.
 func isKeptCover(m *record.Member) bool { return m.Group.Open() && m.UpToDate() }
 
 // mostOnDemand returns how much on-demand capacity the market may choose.

@@ -22,7 +22,7 @@ const recoveryTime = 2 * record.MaxStaleness
 
 // AllowForRestore starts a recovery if there has been a restore. Until the request has caught up, it counts a job's unplaced work as unknown.
 func AllowForRestore(d *record.Draft) {
-	if !proto.Equal(d.Progress.RestoreTime, d.Desired.RestoreTime) {
+	if d.JustRestored() {
 		startRecovery(d)
 	}
 	if d.CatchingUp() && d.Active.Job() && d.Started() {
@@ -67,8 +67,8 @@ func takeBack(d *record.Draft, o *cloud.Observation) bool {
 	return len(d.Groups) > known
 }
 
-// scaledIn returns the Spot Instance requests that have ended with their instances. If none
-// stands beside them, it returns none, since the whole request may have been deleted.
+// scaledIn returns the Spot Instance requests that a read shows neither open nor with an instance. If none stands beside
+// them, it returns none, since the whole request may have been deleted. A loss of lasting disks is never passed over like this.
 func scaledIn(d *record.Draft, o *cloud.Observation) (ids []string) {
 	occupied := map[string]bool{}
 	for _, i := range o.Instances {
@@ -77,7 +77,7 @@ func scaledIn(d *record.Draft, o *cloud.Observation) (ids []string) {
 	someStand := false
 	for _, g := range d.Groups {
 		switch seen := o.Groups[g.ID()]; {
-		case g.IsFleet():
+		case g.IsFleet() || g.KeepsDisks():
 		case seen != nil && !seen.Ended():
 			someStand = true
 		case !occupied[g.ID()]:
