@@ -94,7 +94,7 @@ func fingerprint(m proto.Message) string {
 }
 
 // ShallowCopy returns a message that shares the messages, lists and maps of m's fields.
-// It copies the generated struct, which is several times faster than protoreflect.
+// It copies the generated struct, which is faster than going through protoreflect.
 func ShallowCopy[M proto.Message](m M) M {
 	from, to := reflect.ValueOf(m).Elem(), reflect.New(reflect.TypeOf(m).Elem())
 	for i := 0; from.IsValid() && i < from.NumField(); i++ {
