@@ -12,6 +12,7 @@ import (
 
 	"github.com/spotd-project/spotd/internal/cloud"
 	"github.com/spotd-project/spotd/internal/cloud/aws/internal/conv"
+	"github.com/spotd-project/spotd/internal/cloud/aws/internal/ec2xml"
 	"github.com/spotd-project/spotd/internal/spec"
 	"github.com/spotd-project/spotd/internal/statepb"
 )
@@ -39,15 +40,10 @@ func (a *api) Name() string { return a.region }
 // Config returns what makes an SDK client share the region's credentials, token buckets and error classes.
 func (a *api) Config() aws.Config { return a.config }
 
+// describeInstances never holds a whole page in the SDK's types, which takes megabytes. It may pass an instance to each twice.
 func (a *api) describeInstances(ctx context.Context, each func(*types.Instance), filters ...types.Filter) error {
 	in := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}
-	return pages(ctx, a.ec2().DescribeInstances, in, func(out *ec2.DescribeInstancesOutput) {
-		for _, reservation := range out.Reservations {
-			for i := range reservation.Instances {
-				each(&reservation.Instances[i])
-			}
-		}
-	})
+	return pages(ec2xml.Stream(ctx, each), a.ec2().DescribeInstances, in, func(*ec2.DescribeInstancesOutput) {})
 }
 
 func (a *api) describeVolumes(ctx context.Context, each func(types.Volume), filters ...types.Filter) error {
@@ -128,11 +124,17 @@ func (a *api) RawInstances(ctx context.Context, filterName string, values []stri
 	})
 }
 
-// EachLiveInstance describes the instances that are pending or running, whoever owns them, a page at a time.
+// EachLiveInstance describes each instance that is pending or running, once, whoever owns it.
 func (a *api) EachLiveInstance(ctx context.Context, each func(*cloud.Instance)) error {
 	var interner interner
 	live := filter("instance-state-name", string(cloud.Pending), string(cloud.Running))
-	return a.describeInstances(ctx, func(in *types.Instance) { each(interner.instance(in)) }, live)
+	seen := map[string]bool{}
+	return a.describeInstances(ctx, func(in *types.Instance) {
+		if id := aws.ToString(in.InstanceId); !seen[id] {
+			seen[id] = true
+			each(interner.instance(in))
+		}
+	}, live)
 }
 
 // RawVolumes describes volumes.

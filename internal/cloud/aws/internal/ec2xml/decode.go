@@ -6,21 +6,22 @@ package ec2xml
 
 import (
 	"bytes"
+	"context"
 	"encoding/xml"
 	"fmt"
 	"hash/maphash"
+	"io"
 	"reflect"
 	"strconv"
 	"time"
 
 	smithytime "github.com/aws/smithy-go/time"
-	"github.com/tdewolff/parse/v2"
 	lexer "github.com/tdewolff/parse/v2/xml"
 )
 
-// decode fills a struct from the children of a document's root. The struct keeps no reference to the document.
-func decode(document []byte, into reflect.Value, selection *Selection) error {
-	d := &decoder{selection: selection, lexer: lexer.NewLexer(parse.NewInputBytes(document))}
+// decode fills a struct from the children of a document's root, as a context's [Selection] and [Stream] say.
+func decode(ctx context.Context, document io.Reader, into reflect.Value) error {
+	d := &decoder{selection: selectionOf(ctx), stream: streamOf(ctx), tokens: newTokenizer(document)}
 	if _, found := d.nextChild(); found {
 		d.element(into)
 	}
@@ -30,7 +31,8 @@ func decode(document []byte, into reflect.Value, selection *Selection) error {
 // A decoder walks a document. After an error it finds no more elements, so that every loop ends.
 type decoder struct {
 	selection *Selection
-	lexer     *lexer.Lexer
+	stream    stream
+	tokens    *tokenizer
 	// chars has the text that nextChild has passed over.
 	chars []byte
 	// recent has the last text for each hash. Most texts repeat, and so need no memory of their own.
@@ -44,17 +46,17 @@ var seed = maphash.MakeSeed()
 func (d *decoder) nextChild() (name []byte, found bool) {
 	d.chars = d.chars[:0]
 	for d.err == nil {
-		switch token, _ := d.lexer.Next(); token {
+		switch token, text, err := d.tokens.next(); token {
 		case lexer.StartTagToken:
-			return d.lexer.Text(), true
+			return text, true
 		case lexer.EndTagToken, lexer.StartTagCloseVoidToken:
 			return nil, false
 		case lexer.TextToken:
-			d.chars = append(d.chars, d.unescape(d.lexer.Text())...)
+			d.chars = append(d.chars, d.unescape(text)...)
 		case lexer.CDATAToken:
-			d.chars = append(d.chars, d.lexer.Text()...)
+			d.chars = append(d.chars, text...)
 		case lexer.ErrorToken:
-			d.fail(fmt.Errorf("the document is cut short: %w", d.lexer.Err()))
+			d.fail(fmt.Errorf("the document is cut short: %w", err))
 		default: // attributes, comments and the like
 		}
 	}
@@ -128,6 +130,10 @@ func (d *decoder) element(v reflect.Value) {
 
 func (d *decoder) list(v reflect.Value) {
 	for _, found := d.nextChild(); found; _, found = d.nextChild() {
+		if v.Type().Elem() == d.stream.item {
+			d.streamItem()
+			continue
+		}
 		last := v.Len()
 		v.Grow(1)
 		v.SetLen(last + 1)
@@ -135,6 +141,13 @@ func (d *decoder) list(v reflect.Value) {
 	}
 	if v.IsNil() {
 		v.Set(reflect.MakeSlice(v.Type(), 0, 0))
+	}
+}
+
+func (d *decoder) streamItem() {
+	item := reflect.New(d.stream.item)
+	if d.element(item.Elem()); d.err == nil {
+		d.stream.each(item)
 	}
 }
 

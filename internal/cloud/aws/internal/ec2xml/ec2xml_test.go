@@ -2,6 +2,7 @@ package ec2xml
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -109,13 +111,61 @@ func TestAReplyDecodesAsInTheSDK(t *testing.T) {
 }
 
 func TestASelectionLeavesOutOnlyWhatItDoesNotName(t *testing.T) {
-	selection, got := Select(map[reflect.Type][]string{reflect.TypeFor[types.Instance](): {"InstanceId", "Tags"}}), new(ec2.DescribeInstancesOutput)
-	expect.NoError(t, decode([]byte(sample), reflect.ValueOf(got).Elem(), selection))
+	selection := Select(map[reflect.Type][]string{reflect.TypeFor[types.Instance](): {"InstanceId", "Tags"}})
+	got := expect.Must(decoded(selection.In(t.Context()), strings.NewReader(sample)))
 	whole := expect.Must(describe(t, http.StatusOK, sample)).Reservations[0].Instances[0]
 	if want := (types.Instance{InstanceId: whole.InstanceId, Tags: whole.Tags}); !reflect.DeepEqual(got.Reservations[0].Instances[0], want) {
 		t.Errorf("got %+v, want %+v", got.Reservations[0].Instances[0], want)
 	}
 	expect.Equal(t, "the token", aws.ToString(got.NextToken), "more")
+}
+
+func decoded(ctx context.Context, reply io.Reader) (*ec2.DescribeInstancesOutput, error) {
+	out := new(ec2.DescribeInstancesOutput)
+	return out, decode(ctx, reply, reflect.ValueOf(out).Elem())
+}
+
+func TestAReplyDecodesAlikeHoweverItArrives(t *testing.T) {
+	plain := strings.NewReplacer("<!-- <a> -->", "", "<![CDATA[<&amp;>]]>", "").Replace(sample)
+	longText := strings.Replace(plain, "ami-1", strings.Repeat("&lt;", 3*windowSize), 1)
+	for _, reply := range []string{sample, plain, longText} {
+		want := expect.Must(describe(t, http.StatusOK, reply))
+		arrivals := []io.Reader{iotest.OneByteReader(strings.NewReader(reply))}
+		for cut := range len(plain) {
+			arrivals = append(arrivals, io.MultiReader(strings.NewReader(reply[:cut]), strings.NewReader(reply[cut:])))
+		}
+		if reply == longText {
+			arrivals = arrivals[len(arrivals)-1:] // Each takes long.
+		}
+		for i, arrival := range arrivals {
+			got := expect.Must(decoded(t.Context(), arrival))
+			if got.ResultMetadata = want.ResultMetadata; !reflect.DeepEqual(got, want) {
+				t.Fatalf("arrival %d gave %+v, want %+v", i, got, want)
+			}
+		}
+	}
+}
+
+func TestAStreamGetsWholeItemsOnly(t *testing.T) {
+	want := expect.Must(describe(t, http.StatusOK, sample)).Reservations[0].Instances
+	for length := range len(sample) + 1 {
+		var got []types.Instance
+		out, err := decoded(Stream(t.Context(), func(i *types.Instance) { got = append(got, *i) }), strings.NewReader(sample[:length]))
+		if len(got) > 0 && !reflect.DeepEqual(got, want[:len(got)]) || err == nil && len(got) != len(want) {
+			t.Fatalf("got %+v and %v for %s", got, err, sample[:length])
+		}
+		if length == len(sample) {
+			expect.NoError(t, err)
+			expect.Equal(t, "the instances left in the result", len(out.Reservations[0].Instances), 0)
+		}
+	}
+}
+
+func TestAFailedReadIsTheCauseOfTheError(t *testing.T) {
+	_, err := decoded(t.Context(), io.MultiReader(strings.NewReader(sample[:len(sample)/4]), iotest.ErrReader(context.DeadlineExceeded)))
+	if !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
 }
 
 // A reply that seemed to lack instances would have them written off.

@@ -1,11 +1,9 @@
 package ec2xml
 
 import (
-	"bytes"
 	"context"
 	"net/http"
 	"reflect"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/smithy-go"
@@ -43,11 +41,6 @@ type deserializer struct {
 
 func (*deserializer) ID() string { return "OperationDeserializer" }
 
-// maxReserved is more than any page takes.
-const maxReserved = 32 << 20
-
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
 func (d *deserializer) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
 	out, metadata, err := next.HandleDeserialize(ctx, in)
 	reply, _ := out.RawResponse.(*smithyhttp.Response)
@@ -58,14 +51,8 @@ func (d *deserializer) HandleDeserialize(ctx context.Context, in middleware.Dese
 			}))
 	}
 	defer reply.Body.Close()
-	body, result := buffers.Get().(*bytes.Buffer), reflect.New(d.output)
-	defer buffers.Put(body)
-	body.Reset()
-	body.Grow(int(min(max(reply.ContentLength, 0), maxReserved)) + bytes.MinRead) // rather than double its way there
-	if _, err = body.ReadFrom(reply.Body); err == nil {
-		err = decode(body.Bytes(), result.Elem(), selectionOf(ctx))
-	}
-	if err != nil {
+	result := reflect.New(d.output)
+	if err := decode(ctx, reply.Body, result.Elem()); err != nil {
 		return out, metadata, &smithy.DeserializationError{Err: err}
 	}
 	out.Result = result.Interface()
