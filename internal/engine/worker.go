@@ -115,7 +115,8 @@ func (w *worker) followMetrics(r *record.Record) {
 func (w *worker) decide(ctx context.Context, r *record.Record, news reconcile.News) (reconcile.Decision, error) {
 	if news.Observed != nil {
 		defer func() { w.readAge.note(time.Since(news.Observed.At)) }()
-		size := min(int64(len(news.Observed.Instances)), maxDigesting)
+	}
+	if size := min(int64(objectsIn(news)), maxDigesting); size > 0 {
 		if err := w.engine.digesting.Acquire(ctx, size); err != nil {
 			return reconcile.Decision{}, err
 		}
@@ -142,6 +143,17 @@ func (w *worker) decide(ctx context.Context, r *record.Record, news reconcile.Ne
 		return nil
 	})
 	return decision, err
+}
+
+// objectsIn counts what a read or the outcomes of calls tell of, which is about how many members a decision may change.
+func objectsIn(news reconcile.News) (count int) {
+	if news.Observed != nil {
+		count = len(news.Observed.Instances)
+	}
+	for _, outcome := range news.Outcomes {
+		count += len(outcome.Action.IDs())
+	}
+	return count
 }
 
 // decideOrFault keeps a fault in the reconciler to the one request that sets it off.
