@@ -35,6 +35,8 @@ type file struct {
 	name   string
 	life   life
 	events []*spotdv1.Event
+	// shortages are those of the whole world.
+	shortages []shortage
 }
 
 func (e *evidence) files() (files []file) {
@@ -43,7 +45,7 @@ func (e *evidence) files() (files []file) {
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		events := slices.DeleteFunc(slices.Clone(e.log), func(event *spotdv1.Event) bool { return event.Name != name })
-		files = append(files, file{cmp.Or(holdings[name], &holding{}), name, e.lives[name], events})
+		files = append(files, file{cmp.Or(holdings[name], &holding{}), name, e.lives[name], events, e.shortages})
 	}
 	return files
 }

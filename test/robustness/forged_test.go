@@ -36,9 +36,24 @@ func (e *evidence) terminate(id string, launched, ended float64) *ec2sim.Instanc
 	return e.put(forgedInstance(id, launched, ended, ec2sim.EndedByTerminateInstances))
 }
 
+// cancelAndTerminate is terminate for the instance of a Spot Instance request.
+func (e *evidence) cancelAndTerminate(request, id string, launched, ended float64) {
+	e.terminate(id, launched, ended).GroupID = request
+	e.terminations[id] = termination{arrived: second(ended)}
+}
+
 func (e *evidence) put(i ec2sim.Instance) *ec2sim.Instance {
 	e.world.Instances = append(slices.DeleteFunc(e.world.Instances, func(o ec2sim.Instance) bool { return o.ID == i.ID }), i)
 	return &e.world.Instances[len(e.world.Instances)-1]
+}
+
+// request puts in the record a Spot Instance request that spotd made and has cancelled.
+func (e *evidence) request(id, instanceType string, created float64) {
+	q := ec2sim.SpotRequest{ID: id, ClientToken: id, CreatedAt: second(created), Tags: e.world.Fleets[0].Tags}
+	q.Launch.InstanceType = instanceType
+	e.world.SpotRequests = append(e.world.SpotRequests, q)
+	e.calls = append(e.calls, ec2sim.Call{Action: "RequestSpotInstances", Params: map[string]string{"ClientToken": id}})
+	e.tell(&spotdv1.Event{Type: spotdv1.EventType_EVENT_TYPE_GROUP_CREATED, Subject: &spotdv1.Event_Group{Group: &spotdv1.Group{Id: id}}})
 }
 
 func (e *evidence) tell(event *spotdv1.Event) {
@@ -145,6 +160,21 @@ func TestEachGuaranteeCatchesItsFault(t *testing.T) {
 		set(e, 6.2, 3, 2)
 		set(e, lowered, 2, 2)
 		e.terminate("i-4", 8.2, 9)
+	}
+	// relaunched has a warned instance's Spot request launch again beside its replacement, and spotd trim that at second 9.
+	relaunched := func(e *evidence) {
+		lost := e.put(forgedInstance("i-1", 1, 7, ec2sim.EndedByInterruption))
+		lost.GroupID, lost.Runs[0].WarnedAt = "sir-1", second(6)
+		e.cancelAndTerminate("sir-3", "i-3", 6.5, 11)
+		e.cancelAndTerminate("sir-1", "i-4", 7.2, 9)
+		e.request("sir-1", "t3.micro", 0.5)
+		e.request("sir-3", "t3.micro", 6.2)
+	}
+	// raced has a request in an empty pool launch just as spotd gives up on it.
+	raced := func(e *evidence, ended float64) {
+		e.shortages = []shortage{{ec2sim.Capacity{InstanceType: "t3.small"}, second(7.5), second(8)}}
+		e.request("sir-5", "t3.small", 7.6)
+		e.cancelAndTerminate("sir-5", "i-5", 8.1, ended)
 	}
 	toldOfWarning := func(e *evidence, i *ec2sim.Instance, at float64) {
 		i.Runs[0].WarnedAt = second(at)
@@ -257,6 +287,10 @@ func TestEachGuaranteeCatchesItsFault(t *testing.T) {
 		{"a trim after a reclaim under a raised target", func(e *evidence) { extra(e, 8.5) }, nil},
 		{"a trim after a reclaim under the true target", func(e *evidence) { extra(e, 7) }, errUnasked},
 		{"two trims for one reclaim", func(e *evidence) { extra(e, 8.5); e.terminate("i-5", 8.2, 9.5) }, errUnasked},
+		{"a trim of what a warned request launched", relaunched, nil},
+		{"that trim in one call with another, for a raced move", func(e *evidence) { relaunched(e); raced(e, 9) }, nil},
+		{"that trim after another, for a raced move", func(e *evidence) { relaunched(e); raced(e, 8.8) }, nil},
+		{"that trim in one call with another, for nothing", func(e *evidence) { relaunched(e); raced(e, 9); e.shortages = nil }, errUnasked},
 		{"a warned instance ended for a scale-in", func(e *evidence) { toldOfWarning(e, e.terminate("i-1", 1, 11), 6) }, nil},
 		{"a scale-in that counts on a warned instance", func(e *evidence) { toldOfWarning(e, e.terminate("i-2", 1, 21), 6) }, errDip},
 		{"a warned spare that is given back", func(e *evidence) { spares(e, 0); toldOfWarning(e, e.terminate("i-3", 2, 9), 6) }, errWarnedEnd},

@@ -195,7 +195,7 @@ func checkEndsWereAsked(e *evidence, f file, complain complaint) {
 			continue
 		}
 		asked := slices.ContainsFunc(specs, func(c change) bool { return userAsksToEnd(c, history, i) }) || f.policyMayEnd(history, i)
-		if !asked && !f.overshot(history, i) && !e.racedAMove(f, i) && !f.wasExtra(i) {
+		if !asked && !f.overshot(history, i) && !f.racedAMove(i) && !f.wasExtra(i) {
 			complain(f.name, "%s was ended at %s, under %v", i.ID, stamp(i.EndedAt), specs)
 		}
 	}
@@ -239,9 +239,9 @@ func checkDisks(_ *evidence, f file, complain complaint) {
 // racedAMove reports whether an instance may have launched just as spotd moved
 // a Spot request out of a pool that had been empty. EC2 has no cancel that spares
 // a request that it has filled meanwhile, so that instance or the new request's is too many.
-func (e *evidence) racedAMove(f file, i ec2sim.Instance) bool {
+func (f file) racedAMove(i ec2sim.Instance) bool {
 	rested := lastRest(f.life.inForce(i.EndedAt), i.EndedAt)
-	for _, s := range e.shortages {
+	for _, s := range f.shortages {
 		isNew := func(o ec2sim.Instance) bool {
 			return o.LaunchedAt.After(rested) && within(o.LaunchedAt, s.from, i.EndedAt)
 		}

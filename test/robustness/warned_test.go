@@ -31,10 +31,13 @@ func (f file) extras(at time.Time) int {
 	})
 	trimmed := weigh(f.instances, func(i ec2sim.Instance) bool {
 		unasked := len(f.life.inForce(i.EndedAt).unsettled(i.EndedAt)) == 0 && !specs.hasObjective()
-		return endedBySpotd(i) && !f.isCover(i.GroupID) && within(i.EndedAt, rested, at) && unasked
+		return within(i.EndedAt, rested, at) && unasked && !f.isCover(i.GroupID) && f.isTrim(i)
 	})
 	return max(0, twice*specs.most(change.largestWeight)-trimmed)
 }
+
+// isTrim reports whether an instance's end counts against the extras. One that raced a move has a cause of its own.
+func (f file) isTrim(i ec2sim.Instance) bool { return endedBySpotd(i) && !f.racedAMove(i) }
 
 // replacedTwice reports whether a warned instance's fleet had a raised target at some time between its end
 // and another. Its Spot request does the same if it launches again, though a new one was made at the warning.
@@ -59,7 +62,7 @@ func (f file) replacedTwice(i ec2sim.Instance, specs life, until time.Time) bool
 // wasExtra reports whether the extras account for an instance that spotd ended, and for those that went with it.
 func (f file) wasExtra(i ec2sim.Instance) bool {
 	together := weigh(f.instances, func(o ec2sim.Instance) bool {
-		return o.Lifecycle == ec2sim.Spot && endedBySpotd(o) && o.EndedAt.Equal(i.EndedAt)
+		return o.Lifecycle == ec2sim.Spot && o.EndedAt.Equal(i.EndedAt) && f.isTrim(o)
 	})
 	return i.Lifecycle == ec2sim.Spot && f.extras(i.EndedAt.Add(-time.Nanosecond)) >= together
 }
