@@ -2,6 +2,7 @@ package state
 
 import (
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -80,6 +81,8 @@ func (s *Store) commitLoop() {
 	for {
 		select {
 		case <-s.wake:
+			// A commit costs nearly the same whatever it holds, so updates that are ready to run go first. An idle daemon loses no time.
+			runtime.Gosched()
 			s.commit()
 		case <-sweep.C:
 			s.sweep()
