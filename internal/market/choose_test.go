@@ -29,6 +29,7 @@ func (in Input) after(last Plan) Input        { in.Last = last; return in }
 func (in Input) gap(gap time.Duration) Input  { in.Gap = gap; return in }
 func (in Input) limited(units float64) Input  { in.MaxOnDemand = units; return in }
 func (in Input) onDemand(units float64) Input { in.OnDemandHeld = units; return in }
+func (in Input) outdated(units float64) Input { in.Outdated = units; return in }
 
 func spot(units ...float64) Plan               { return Plan{Spot: units} }
 func (p Plan) plusOnDemand(units float64) Plan { p.OnDemand = units; return p }
@@ -72,6 +73,9 @@ func TestChoose(t *testing.T) {
 		{"a warned pool's instances are replaced in the next best", request(3, hit, pool(unknown), pool(calm)).after(spot(3, 0, 0)), spot(0, 0, 3)},
 		{"if that refuses too, on-demand ends the search", request(3, hit, pool(unknown), hit).after(spot(0, 0, 3)), spot(0, 0, 0).plusOnDemand(3)},
 		{"which goes on once that is launched", request(3, hit, pool(unknown), hit).onDemand(3).after(spot(0, 0, 0).plusOnDemand(3)), spot(0, 3, 0)},
+		{"outdated instances that still serve leave time to search", request(3, hit, pool(unknown), hit).outdated(3).after(spot(0, 0, 3)), spot(0, 3, 0)},
+		{"too few of them do not", request(3, hit, pool(unknown), hit).outdated(1).after(spot(0, 0, 3)), spot(0, 0, 0).plusOnDemand(3)},
+		{"on-demand ends the search only if it has room to replace those too", request(3, hit, pool(unknown), hit).outdated(1).limited(2).after(spot(0, 0, 3)), spot(0, 3, 0)},
 		{"pools that are closed for another reason cause no hurry", request(3, pool(unknown).closed(), pool(unknown), pool(unknown).closed()), spot(0, 3, 0)},
 
 		// Limits.
