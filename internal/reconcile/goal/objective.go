@@ -124,7 +124,7 @@ func (g Goal) choose(s survey, fruitless bool) {
 		Capacity: float64(g.Target.Spot), Objective: objective, Debt: d.Debt(),
 		Boot: d.BootTime(), Gap: d.BootTime() + reaction - usableNotice(d),
 		Pools:         lists.Map(s.offers, func(o *offer) market.Pool { return o.Pool }),
-		OnDemandPrice: s.onDemandPrice, OnDemandHeld: s.onDemandHeld, Outdated: g.outdatedReady(),
+		OnDemandPrice: s.onDemandPrice, OnDemandHeld: s.onDemandHeld, Outdated: s.outdated,
 		MaxOnDemand: g.mostOnDemand(s, next.OnDemandFailure != nil, fruitless),
 	}
 	if g.Main != nil && d.Active.HasTargetLimit() {

@@ -64,7 +64,7 @@ func (g Goal) mostOnDemand(s survey, givenUp, fruitless bool) float64 {
 	// Cover that is due for replacement takes up room under the user's cap until it ends. Only Spot capacity can take over from it there.
 	if d.Active.Spec.Fallback.GetMaxCapacity() > 0 {
 		for _, m := range d.Members {
-			if m.Group.Public.Fallback && m.Live() && (!isKeptCover(m) || m.Instance.RetireRequested || d.Aged(m)) {
+			if m.Group.Public.Fallback && m.Live() && (!isKeptCover(m) || isDue(d, m)) {
 				most -= m.Instance.Weight
 			}
 		}

@@ -15,6 +15,8 @@ import (
 type survey struct {
 	offers                      []*offer
 	onDemandPrice, onDemandHeld float64
+	// outdated is the capacity that serves in place of Spot capacity until it has been replaced.
+	outdated float64
 }
 
 // An offer is a pool that the request can choose, with what it has there.
@@ -30,15 +32,15 @@ type offer struct {
 func (g Goal) survey(region record.Histories) survey {
 	d, own := g.d, record.Histories{}
 	own.Add(d.Progress.Histories)
-	offers, onDemandHeld := g.holdings()
-	prices := pricesOf(d)
-	for _, o := range offers {
+	s, prices := g.holdings(), pricesOf(d)
+	for _, o := range s.offers {
 		history := o.history(own, region)
 		o.Hazard = history.Hazard(d.Now)
 		o.Closed = !prices.allowLaunch(o) || d.Progress.Search.GetWidened() ||
 			min(d.Now.Sub(history.LastReclaim), d.Now.Sub(history.LastRefusal)) < record.Cooldown || o.isFailing(d)
 	}
-	return survey{offers: offers, onDemandPrice: prices.apply(offers), onDemandHeld: onDemandHeld}
+	s.onDemandPrice = prices.apply(s.offers)
+	return s
 }
 
 // history returns what is known of the pools behind an offer. Where EC2 chooses the
@@ -64,22 +66,8 @@ func (o *offer) isFailing(d *record.Draft) bool {
 	})
 }
 
-// outdatedReady returns the capacity that serves in place of Spot capacity until it has been replaced.
-func (g Goal) outdatedReady() (sum float64) {
-	for _, m := range g.d.Members {
-		outdated := !m.Instance.OnDemand && g.Unwanted(m) != 0
-		if m.Group.Public.Fallback {
-			outdated = !isKeptCover(m)
-		}
-		if outdated && m.Ready() && !m.Doomed() {
-			sum += m.Instance.Weight
-		}
-	}
-	return sum
-}
-
-// holdings returns the request's pools with the up-to-date capacity that it can count on in each, and on demand.
-func (g Goal) holdings() (offers []*offer, onDemand float64) {
+// holdings returns the part of a survey that says what capacity the request can count on, and where.
+func (g Goal) holdings() (s survey) {
 	d, byPool := g.d, map[record.SpotPool]*offer{}
 	offerFor := func(pool record.SpotPool, weight float64) *offer {
 		if hasFixedPools(d, g.Main) {
@@ -87,7 +75,7 @@ func (g Goal) holdings() (offers []*offer, onDemand float64) {
 		}
 		if byPool[pool] == nil {
 			byPool[pool] = &offer{key: pool, Pool: market.Pool{Weight: weight}}
-			offers = append(offers, byPool[pool])
+			s.offers = append(s.offers, byPool[pool])
 		}
 		return byPool[pool]
 	}
@@ -102,13 +90,17 @@ func (g Goal) holdings() (offers []*offer, onDemand float64) {
 		} else if allowed := d.Active.Allowed.For(m.Instance); allowed != nil {
 			pool = record.SpotPoolOf(allowed)
 		}
+		isCover := m.Group.Public.Fallback
 		switch {
-		case !m.Live() || m.Threat == record.Warned || m.Superseded() || m.Spent() || m.Ending():
-		case m.Group.Public.Fallback:
-			if isKeptCover(m) {
-				onDemand += m.Instance.Weight
+		case m.Instance.OnDemand && !isCover: // the part that the spec itself asks for
+		case isCover && !isKeptCover(m) || !isCover && g.Unwanted(m) != 0:
+			if m.Ready() && !m.Doomed() {
+				s.outdated += m.Instance.Weight
 			}
-		case !m.Instance.OnDemand && g.Unwanted(m) == 0:
+		case !m.Live() || m.Threat == record.Warned || m.Superseded() || m.Spent() || m.Ending():
+		case isCover:
+			s.onDemandHeld += m.Instance.Weight
+		default:
 			o := offerFor(pool, m.Instance.Weight)
 			o.Held, o.members = o.Held+m.Instance.Weight, append(o.members, m)
 		}
@@ -121,7 +113,7 @@ func (g Goal) holdings() (offers []*offer, onDemand float64) {
 			}
 		}
 	}
-	return offers, onDemand
+	return s
 }
 
 // beyond returns the instances that a pool can spare and still have its share: those that would be missed least.
