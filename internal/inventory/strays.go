@@ -49,6 +49,9 @@ func OwnersOf(records iter.Seq[*state.Record]) Owners {
 // Of returns the owner of an object, given its id and its intent tag, or "".
 func (o Owners) Of(id, intent string) string { return cmp.Or(o[id], o[intent]) }
 
+// has reports whether an object, or the group of an instance, has an owner.
+func (o Owners) has(t cloud.Tagged) bool { return o[t.ID] != "" || o[t.Group] != "" }
+
 // ReportStrays logs, and tells watchers, if EC2 holds strays that point to lost
 // state. Call it at the start of a term as leader. Failures are only logged.
 func (inv *Inventory) ReportStrays(ctx context.Context) {
@@ -106,10 +109,11 @@ func (inv *Inventory) ListStrays(ctx context.Context, in *spotdv1.ListStraysRequ
 // it still returns the strays of the others.
 func (inv *Inventory) strays(ctx context.Context, only string) ([]*spotdv1.Stray, error) {
 	inv.Store.CatchUp(ctx)
-	before, _ := inv.Store.Snapshot()
+	records, _ := inv.Store.Snapshot()
+	before := OwnersOf(slices.Values(records))
 	regions := []string{cmp.Or(only, inv.Account.DefaultRegion())}
 	if only == "" {
-		for _, r := range before {
+		for _, r := range records {
 			regions = append(regions, r.Desired.Request.Spec.GetRegion())
 		}
 	}
@@ -124,30 +128,22 @@ func (inv *Inventory) strays(ctx context.Context, only string) ([]*spotdv1.Stray
 	return slices.Concat(found...), err
 }
 
-func (inv *Inventory) straysIn(ctx context.Context, name string, before []*state.Record) ([]*spotdv1.Stray, error) {
+// straysIn searches one region. Before has what was owned when the search began.
+func (inv *Inventory) straysIn(ctx context.Context, name string, before Owners) ([]*spotdv1.Stray, error) {
 	region := inv.Account.Region(name)
-	// The instances of our own groups can be 100,000, so they are dropped as they are listed.
-	ownGroups := map[string]bool{}
-	for _, r := range before {
-		for _, g := range r.Progress.Groups {
-			ownGroups[g.Public.Id] = true
-		}
-	}
-	tagged, err := region.Tagged(ctx, func(t cloud.Tagged) bool { return !ownGroups[t.Group] })
-	if err != nil {
+	// Our own instances can be 100,000, so they are dropped as they are listed.
+	tagged, err := region.Tagged(ctx, func(t cloud.Tagged) bool { return !before.has(t) })
+	if err != nil || len(tagged) == 0 {
 		return nil, err
 	}
-	// What was made during the search is in the records after it, and what was
-	// removed during it, in those before.
+	// What was made during the search is in the records after it.
 	inv.Store.CatchUp(ctx)
-	after, _ := inv.Store.Snapshot()
-	owners := OwnersOf(slices.Values(slices.Concat(before, after)))
+	records, _ := inv.Store.Snapshot()
+	owners := OwnersOf(slices.Values(records))
 	for _, t := range tagged {
-		owners[t.ID] = owners.Of(t.ID, t.Intent)
+		owners[t.ID] = cmp.Or(owners.Of(t.ID, t.Intent), before[t.Intent])
 	}
-	tagged = slices.DeleteFunc(tagged, func(t cloud.Tagged) bool {
-		return owners[t.ID] != "" || owners[t.Group] != ""
-	})
+	tagged = slices.DeleteFunc(tagged, owners.has)
 
 	released, err := releasedGroups(ctx, region, tagged)
 	if err != nil {
