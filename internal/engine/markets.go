@@ -35,7 +35,7 @@ func (m *market) note(name string, r *record.Record) {
 		delete(m.seen, name)
 		return
 	}
-	if !slices.EqualFunc(m.seen[name], r.Progress.Histories, func(a, b *statepb.PoolHistory) bool { return a == b || proto.Equal(a, b) }) {
+	if m.merged != nil && !slices.EqualFunc(m.seen[name], r.Progress.Histories, func(a, b *statepb.PoolHistory) bool { return a == b || proto.Equal(a, b) }) {
 		m.merged = nil
 	}
 	m.seen[name] = r.Progress.Histories

@@ -97,17 +97,21 @@ func fingerprint(m proto.Message) string {
 // It copies the generated struct, which is faster than going through protoreflect.
 func ShallowCopy[M proto.Message](m M) M {
 	from, to := reflect.ValueOf(m).Elem(), reflect.New(reflect.TypeOf(m).Elem())
-	for i := 0; from.IsValid() && i < from.NumField(); i++ {
-		// Protoreflect sets a oneof or an optional scalar in place, so the copy needs its own.
-		switch field, value := to.Elem().Field(i), from.Field(i); {
-		case !field.CanSet() || value.IsZero():
-		case value.Kind() == reflect.Interface:
-			field.Set(pointerToCopy(value.Elem().Elem()))
-		case value.Kind() == reflect.Pointer && value.Elem().Kind() != reflect.Struct:
-			field.Set(pointerToCopy(value.Elem()))
-		default:
-			field.Set(value)
+	if !from.IsValid() {
+		return to.Interface().(M)
+	}
+	for i := range from.NumField() {
+		value := from.Field(i)
+		if !value.CanSet() || value.IsZero() {
+			continue
 		}
+		// Protoreflect sets a oneof or an optional scalar in place, so the copy needs its own.
+		if value.Kind() == reflect.Interface {
+			value = pointerToCopy(value.Elem().Elem())
+		} else if value.Kind() == reflect.Pointer && value.Elem().Kind() != reflect.Struct {
+			value = pointerToCopy(value.Elem())
+		}
+		to.Elem().Field(i).Set(value)
 	}
 	return to.Interface().(M)
 }

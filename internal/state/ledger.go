@@ -127,9 +127,11 @@ func (l *ledgerPart) prepare(b *batch, c *change, w *writes, now time.Time) {
 		c.meta.LedgerStart, c.meta.BookedUntil = now.Unix(), now.Unix()
 	}
 	if len(b.postings) > 0 {
+		key := postingsKey(c.meta.Commit)
 		encoded, err := proto.Marshal(&statepb.Postings{Commit: c.meta.Commit, Postings: b.postings})
 		c.ledger.postings = []posted{{c.meta.Commit, encoded}}
-		w.putEncoded(postingsKey(c.meta.Commit), encoded, err)
+		w.noteError(key, err)
+		w.putEncoded(key, encoded)
 	}
 	if booked := b.booking; booked != nil {
 		c.meta.BookedCommit, c.meta.BookedUntil, c.ledger.sheets = booked.commit, booked.until.Unix(), booked.sheets
@@ -137,7 +139,7 @@ func (l *ledgerPart) prepare(b *batch, c *change, w *writes, now time.Time) {
 			w.delete(postingsKey(old.commit))
 		}
 		for key, sheet := range booked.sheets {
-			w.putEncoded(sheetKey(key), sheet, nil)
+			w.putEncoded(sheetKey(key), sheet)
 		}
 	}
 	c.meta.LedgerSize = l.sizeAfter(c.ledger, c.meta.BookedCommit)

@@ -48,20 +48,26 @@ type writes struct {
 
 func (w *writes) put(key string, m proto.Message) {
 	value, err := proto.Marshal(m)
-	w.putEncoded(key, value, err)
+	w.noteError(key, err)
+	w.putEncoded(key, value)
 }
 
 // putSegment returns the segment's size before compression.
 func (w *writes) putSegment(segment *statepb.Segment) int {
+	key := segmentKey(lastOf(segment))
 	value, size, err := encodeSegment(segment)
-	w.putEncoded(segmentKey(lastOf(segment)), value, err)
+	w.noteError(key, err)
+	w.putEncoded(key, value)
 	return size
 }
 
-func (w *writes) putEncoded(key string, value []byte, err error) {
+func (w *writes) noteError(key string, err error) {
 	if err != nil && w.err == nil {
 		w.err = fmt.Errorf("cannot store %q: %w", key, err)
 	}
+}
+
+func (w *writes) putEncoded(key string, value []byte) {
 	w.ops = append(w.ops, kv.Op{Key: key, Value: value})
 }
 
