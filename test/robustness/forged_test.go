@@ -291,6 +291,14 @@ func TestEachGuaranteeCatchesItsFault(t *testing.T) {
 		{"that trim in one call with another, for a raced move", func(e *evidence) { relaunched(e); raced(e, 9) }, nil},
 		{"that trim after another, for a raced move", func(e *evidence) { relaunched(e); raced(e, 8.8) }, nil},
 		{"that trim in one call with another, for nothing", func(e *evidence) { relaunched(e); raced(e, 9); e.shortages = nil }, errUnasked},
+		{"both trims within one shortage", func(e *evidence) { relaunched(e); raced(e, 9); e.shortages[0].from = second(7) }, nil},
+		{"a third end after both trims", func(e *evidence) {
+			relaunched(e)
+			raced(e, 8.8)
+			e.shortages[0].from = second(7)
+			e.rewish(func(c *change) { c.surge = 2 })
+			e.terminate("i-6", 1.5, 9.5)
+		}, errUnasked},
 		{"a warned instance ended for a scale-in", func(e *evidence) { toldOfWarning(e, e.terminate("i-1", 1, 11), 6) }, nil},
 		{"a scale-in that counts on a warned instance", func(e *evidence) { toldOfWarning(e, e.terminate("i-2", 1, 21), 6) }, errDip},
 		{"a warned spare that is given back", func(e *evidence) { spares(e, 0); toldOfWarning(e, e.terminate("i-3", 2, 9), 6) }, errWarnedEnd},

@@ -195,7 +195,7 @@ func checkEndsWereAsked(e *evidence, f file, complain complaint) {
 			continue
 		}
 		asked := slices.ContainsFunc(specs, func(c change) bool { return userAsksToEnd(c, history, i) }) || f.policyMayEnd(history, i)
-		if !asked && !f.overshot(history, i) && !f.racedAMove(i) && !f.wasExtra(i) {
+		if !asked && !f.overshot(history, i) && f.racedMoves(i) == 0 && !f.wasExtra(i) {
 			complain(f.name, "%s was ended at %s, under %v", i.ID, stamp(i.EndedAt), specs)
 		}
 	}
@@ -236,24 +236,21 @@ func checkDisks(_ *evidence, f file, complain complaint) {
 	}
 }
 
-// racedAMove reports whether an instance may have launched just as spotd moved
-// a Spot request out of a pool that had been empty. EC2 has no cancel that spares
-// a request that it has filled meanwhile, so that instance or the new request's is too many.
-func (f file) racedAMove(i ec2sim.Instance) bool {
+// racedMoves counts the Spot requests that may have launched just as spotd moved them out of a pool that had been
+// empty, and so made an instance one too many. EC2 has no cancel that spares a request that it has filled
+// meanwhile, so either that request's instance or the new request's has to go.
+func (f file) racedMoves(i ec2sim.Instance) int {
 	rested := lastRest(f.life.inForce(i.EndedAt), i.EndedAt)
-	for _, s := range f.shortages {
-		isNew := func(o ec2sim.Instance) bool {
-			return o.LaunchedAt.After(rested) && within(o.LaunchedAt, s.from, i.EndedAt)
-		}
-		for _, q := range f.requests {
+	return count(f.requests, func(q ec2sim.SpotRequest) bool {
+		return slices.ContainsFunc(f.shortages, func(s shortage) bool {
+			isNew := func(o ec2sim.Instance) bool {
+				return o.LaunchedAt.After(rested) && within(o.LaunchedAt, s.from, i.EndedAt)
+			}
 			inPool := s.pool.InstanceType == q.Launch.InstanceType && cmp.Or(s.pool.Zone, q.Launch.Zone) == q.Launch.Zone
 			first := slices.IndexFunc(f.instances, func(o ec2sim.Instance) bool { return o.GroupID == q.ID && o.LaunchedAt.After(s.from) })
-			if inPool && q.CreatedAt.Before(s.to) && first >= 0 && isNew(f.instances[first]) && isNew(i) {
-				return true
-			}
-		}
-	}
-	return false
+			return inPool && q.CreatedAt.Before(s.to) && first >= 0 && isNew(f.instances[first]) && isNew(i)
+		})
+	})
 }
 
 func lastRest(specs life, at time.Time) time.Time {

@@ -1,6 +1,7 @@
 package robustness
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -36,8 +37,18 @@ func (f file) extras(at time.Time) int {
 	return max(0, twice*specs.most(change.largestWeight)-trimmed)
 }
 
-// isTrim reports whether an instance's end counts against the extras. One that raced a move has a cause of its own.
-func (f file) isTrim(i ec2sim.Instance) bool { return endedBySpotd(i) && !f.racedAMove(i) }
+// isTrim reports whether an instance's end counts against the extras. Each raced move accounts for one end first.
+func (f file) isTrim(i ec2sim.Instance) bool {
+	if !endedBySpotd(i) {
+		return false
+	}
+	rested := lastRest(f.life.inForce(i.EndedAt), i.EndedAt)
+	accounted := count(f.instances, func(o ec2sim.Instance) bool {
+		earlier := cmp.Or(o.EndedAt.Compare(i.EndedAt), cmp.Compare(o.ID, i.ID)) < 0
+		return earlier && endedBySpotd(o) && o.EndedAt.After(rested) && f.racedMoves(o) > 0
+	})
+	return accounted >= f.racedMoves(i)
+}
 
 // replacedTwice reports whether a warned instance's fleet had a raised target at some time between its end
 // and another. Its Spot request does the same if it launches again, though a new one was made at the warning.
