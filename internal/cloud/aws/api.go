@@ -40,7 +40,8 @@ func (a *api) Name() string { return a.region }
 // Config returns what makes an SDK client share the region's credentials, token buckets and error classes.
 func (a *api) Config() aws.Config { return a.config }
 
-// describeInstances never holds a whole page in the SDK's types, which takes megabytes. It may pass an instance to each twice.
+// describeInstances never holds a whole page in the SDK's types, which takes megabytes.
+// If a page is retried, the function is called again for the instances that it has had already.
 func (a *api) describeInstances(ctx context.Context, each func(*types.Instance), filters ...types.Filter) error {
 	in := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}
 	return pages(ec2xml.Stream(ctx, each), a.ec2().DescribeInstances, in, func(*ec2.DescribeInstancesOutput) {})

@@ -162,9 +162,11 @@ func TestAStreamGetsWholeItemsOnly(t *testing.T) {
 }
 
 func TestAFailedReadIsTheCauseOfTheError(t *testing.T) {
-	_, err := decoded(t.Context(), io.MultiReader(strings.NewReader(sample[:len(sample)/4]), iotest.ErrReader(context.DeadlineExceeded)))
-	if !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("got %v", err)
+	for length := range len(sample) {
+		_, err := decoded(t.Context(), io.MultiReader(strings.NewReader(sample[:length]), iotest.ErrReader(context.DeadlineExceeded)))
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("got %v after %s", err, sample[:length])
+		}
 	}
 }
 

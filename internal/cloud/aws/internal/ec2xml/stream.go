@@ -14,7 +14,7 @@ type stream struct {
 type streamKey struct{}
 
 // Stream returns a context whose calls pass each listed T to a function as soon as it is decoded, and leave it out of
-// their results. The function gets whole items only, but it gets some of them again if the SDK repeats a call.
+// their results. The function gets whole items only, but it gets some of them again if a call is retried.
 func Stream[T any](ctx context.Context, each func(*T)) context.Context {
 	return context.WithValue(ctx, streamKey{}, stream{reflect.TypeFor[T](), func(v reflect.Value) { each(v.Interface().(*T)) }})
 }

@@ -33,6 +33,7 @@ func newTokenizer(document io.Reader) *tokenizer {
 
 // beforeLastTag is a [bufio.SplitFunc] that cuts no token in two. A "<" starts a tag anywhere but in a comment
 // or in CDATA, so a document that has one of those is not cut from there on. EC2's replies have neither.
+// The last tag is held back until the reader is at its end, which an HTTP connection needs to be used again.
 func beforeLastTag(data []byte, atEOF bool) (advance int, window []byte, err error) {
 	end := bytes.LastIndexByte(data, '<')
 	if atEOF {
@@ -60,8 +61,8 @@ func (t *tokenizer) next() (token lexer.TokenType, text []byte, err error) {
 		if err := t.lexer.Err(); !errors.Is(err, io.EOF) {
 			return token, nil, err
 		}
-		t.window.Restore() // The lexer borrows the byte after its input, which starts the next window.
-		if !t.windows.Scan() {
+		t.window.Restore() // The lexer has overwritten the byte after its input, which starts the next window.
+		if !t.windows.Scan() || t.windows.Err() != nil {
 			return token, nil, cmp.Or(t.windows.Err(), io.ErrUnexpectedEOF)
 		}
 		t.open(t.windows.Bytes())
