@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// maxDigesting bounds the size of a commit, and so the memory it takes, when one
-	// read has news of a whole region.
+	// maxDigesting bounds the size of a commit, and so the memory it takes, when
+	// there is news of a whole region.
 	maxDigesting = 2500
 	// handoverPatience is well within the time that systemd gives a stop.
 	handoverPatience = 20 * time.Second
@@ -44,7 +44,7 @@ type Engine struct {
 	store *state.Store
 	cloud cloud.Account
 	opts  Options
-	// digesting counts the instances of the reads that are being decided on and committed.
+	// digesting counts the objects in the news that is being decided on and committed.
 	digesting *semaphore.Weighted
 
 	mu sync.Mutex

@@ -174,7 +174,7 @@ func (o *observer) read(ctx context.Context, batch []*worker, extras func(i int)
 		}
 		// EC2 can be read faster than its news is stored, and what waits takes memory.
 		if delivered += len(observed.Instances); delivered > 2*maxDigesting {
-			runtime.Gosched()                      // so that the worker which was just woken is among the waiters
+			runtime.Gosched()                      // This gives the worker that was just woken a chance to start waiting first.
 			_ = o.engine.digesting.Acquire(ctx, 0) // This waits until earlier waiters are served, and fails only if ctx ends.
 		}
 	})

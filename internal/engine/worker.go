@@ -145,7 +145,7 @@ func (w *worker) decide(ctx context.Context, r *record.Record, news reconcile.Ne
 	return decision, err
 }
 
-// objectsIn counts what a read or the outcomes of calls tell of, which is about how many members a decision may change.
+// objectsIn counts the instances in a read and the ids in the outcomes, which is about how many members a decision may change.
 func objectsIn(news reconcile.News) (count int) {
 	if news.Observed != nil {
 		count = len(news.Observed.Instances)

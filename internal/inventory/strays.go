@@ -110,7 +110,7 @@ func (inv *Inventory) ListStrays(ctx context.Context, in *spotdv1.ListStraysRequ
 func (inv *Inventory) strays(ctx context.Context, only string) ([]*spotdv1.Stray, error) {
 	inv.Store.CatchUp(ctx)
 	records, _ := inv.Store.Snapshot()
-	before := OwnersOf(slices.Values(records))
+	ownedBefore := OwnersOf(slices.Values(records))
 	regions := []string{cmp.Or(only, inv.Account.DefaultRegion())}
 	if only == "" {
 		for _, r := range records {
@@ -120,7 +120,7 @@ func (inv *Inventory) strays(ctx context.Context, only string) ([]*spotdv1.Stray
 	regions = lists.Distinct(regions)
 	found := make([][]*spotdv1.Stray, len(regions))
 	err := refusal.Concurrently(regions, func(name string) (err error) {
-		if found[slices.Index(regions, name)], err = inv.straysIn(ctx, name, before); err != nil {
+		if found[slices.Index(regions, name)], err = inv.straysIn(ctx, name, ownedBefore); err != nil {
 			return fmt.Errorf("cannot search %s for strays: %w", name, err)
 		}
 		return nil
@@ -128,11 +128,10 @@ func (inv *Inventory) strays(ctx context.Context, only string) ([]*spotdv1.Stray
 	return slices.Concat(found...), err
 }
 
-// straysIn searches one region. Before has what was owned when the search began.
-func (inv *Inventory) straysIn(ctx context.Context, name string, before Owners) ([]*spotdv1.Stray, error) {
+func (inv *Inventory) straysIn(ctx context.Context, name string, ownedBefore Owners) ([]*spotdv1.Stray, error) {
 	region := inv.Account.Region(name)
 	// Our own instances can be 100,000, so they are dropped as they are listed.
-	tagged, err := region.Tagged(ctx, func(t cloud.Tagged) bool { return !before.has(t) })
+	tagged, err := region.Tagged(ctx, func(t cloud.Tagged) bool { return !ownedBefore.has(t) })
 	if err != nil || len(tagged) == 0 {
 		return nil, err
 	}
@@ -140,8 +139,8 @@ func (inv *Inventory) straysIn(ctx context.Context, name string, before Owners) 
 	inv.Store.CatchUp(ctx)
 	records, _ := inv.Store.Snapshot()
 	owners := OwnersOf(slices.Values(records))
-	for _, t := range tagged {
-		owners[t.ID] = cmp.Or(owners.Of(t.ID, t.Intent), before[t.Intent])
+	for _, t := range tagged { // A group may be known only by its intent, and its instances only by the group.
+		owners[t.ID] = cmp.Or(owners.Of(t.ID, t.Intent), ownedBefore[t.Intent])
 	}
 	tagged = slices.DeleteFunc(tagged, owners.has)
 

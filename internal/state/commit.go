@@ -81,7 +81,7 @@ func (s *Store) commitLoop() {
 	for {
 		select {
 		case <-s.wake:
-			// A commit costs nearly the same whatever it holds, so updates that are ready to run go first. An idle daemon loses no time.
+			// Much of a commit's cost is fixed. Yielding lets runnable updates join this one, and costs an idle daemon nothing.
 			runtime.Gosched()
 			s.commit()
 		case <-sweep.C:

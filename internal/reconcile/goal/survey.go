@@ -66,7 +66,7 @@ func (o *offer) isFailing(d *record.Draft) bool {
 	})
 }
 
-// holdings returns the part of a survey that says what capacity the request can count on, and where.
+// holdings returns the part of a survey that says what the request holds: in each pool, on demand, and outdated.
 func (g Goal) holdings() (s survey) {
 	d, byPool := g.d, map[record.SpotPool]*offer{}
 	offerFor := func(pool record.SpotPool, weight float64) *offer {
@@ -90,14 +90,17 @@ func (g Goal) holdings() (s survey) {
 		} else if allowed := d.Active.Allowed.For(m.Instance); allowed != nil {
 			pool = record.SpotPoolOf(allowed)
 		}
-		isCover := m.Group.Public.Fallback
+		isCover, outdated := m.Group.Public.Fallback, g.Unwanted(m) != 0
+		if isCover {
+			outdated = !isKeptCover(m)
+		}
 		switch {
 		case m.Instance.OnDemand && !isCover: // the part that the spec itself asks for
-		case isCover && !isKeptCover(m) || !isCover && g.Unwanted(m) != 0:
+		case outdated:
 			if m.Ready() && !m.Doomed() {
 				s.outdated += m.Instance.Weight
 			}
-		case !m.Live() || m.Threat == record.Warned || m.Superseded() || m.Spent() || m.Ending():
+		case !m.Live() || m.Threat == record.Warned || m.Superseded() || m.Spent() || m.Ending(): // stopped, or on its way out
 		case isCover:
 			s.onDemandHeld += m.Instance.Weight
 		default:

@@ -67,8 +67,8 @@ func takeBack(d *record.Draft, o *cloud.Observation) bool {
 	return len(d.Groups) > known
 }
 
-// scaledIn returns the Spot Instance requests that a read shows neither open nor with an instance. If none stands beside
-// them, it returns none, since the whole request may have been deleted. A loss of lasting disks is never passed over like this.
+// scaledIn returns the Spot Instance requests that a read shows neither open nor with an instance. It returns none if no
+// request is still open, since the whole spotd request may have been deleted. It never returns one with lasting disks.
 func scaledIn(d *record.Draft, o *cloud.Observation) (ids []string) {
 	occupied := map[string]bool{}
 	for _, i := range o.Instances {
