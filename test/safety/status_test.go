@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/spotd-project/spotd/client"
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
 	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
@@ -190,5 +193,59 @@ func TestAHeldSurgeIsNotToldToUseFallback(t *testing.T) {
 		startShortage(s)
 		s.Apply(kind.Lines(), capacity(2), scenario.Image(newImage))
 		expect.Equal(s.T, "the fix", s.AwaitCause(spotdv1.Reason_REASON_NO_CAPACITY).Fix, "add instance types or zones")
+	})
+}
+
+func TestReadsThatHangShowInTheStatusWithinTwoTimeouts(t *testing.T) {
+	const twoTimeouts = 65 * time.Second
+	for name, hangs := range map[string]func(*simtest.Link){
+		"every call":    func(l *simtest.Link) { l.Intercept((*simtest.Call).Hang) },
+		"the instances": func(l *simtest.Link) { l.InterceptAction("DescribeInstances", (*simtest.Call).Hang) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+				s.Reach(kind.Lines(), capacity(3))
+				s.Pass(settling)
+				hangs(s.Link)
+				s.Pass(scenario.PollInterval + twoTimeouts)
+				s.WantCondition(spotdv1.Reason_REASON_UNREACHABLE)
+				wantPhase(s, spotdv1.Status_Holding)
+
+				s.Pass(10 * time.Minute)
+				s.Link.Restore()
+				s.AwaitPhase(spotdv1.Status_Ready)
+				expect.Equal(s.T, "launches", len(s.Launched()), 3)
+			})
+		})
+	}
+}
+
+func TestOneReadThatHangsIsNoNews(t *testing.T) {
+	forKinds(t, scenario.AllKinds, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), capacity(3))
+		s.Pass(settling)
+		since := s.Status().PhaseTime.AsTime()
+		var hung atomic.Bool
+		s.Link.InterceptAction("DescribeInstances", func(c *simtest.Call) (*http.Response, error) {
+			if hung.Swap(true) {
+				return c.Send()
+			}
+			return c.Hang()
+		})
+		s.Pass(settling)
+		expect.Equal(s.T, "a read hung", hung.Load(), true)
+		expect.Equal(s.T, "ready since", s.Status().PhaseTime.AsTime(), since)
+	})
+}
+
+func TestFallbackDoesNotClaimToCoverARolloutThatWaitsForSpot(t *testing.T) {
+	forKinds(t, scenario.Fleets, func(s *scenario.Scenario, kind scenario.Kind) {
+		lines := []string{kind.Lines(), capacity(6), "fallback: {max_capacity: 3, after: 10s}"}
+		s.Reach(lines...)
+		startShortage(s)
+		s.Apply(append(lines, scenario.Image(newImage))...)
+		s.Reclaim(s.Live()[0])
+		s.Pass(settling)
+		s.WantWords("the fix", s.WantCondition(spotdv1.Reason_REASON_NO_CAPACITY).Fix, "add", "replaces no outdated instance")
 	})
 }

@@ -25,17 +25,17 @@ type reader struct {
 
 func (r *reader) Read(ctx context.Context, queries []cloud.Query) []cloud.Observation {
 	observations := make([]cloud.Observation, len(queries))
-	r.Poll(ctx, queries, func(i int, o cloud.Observation) { observations[i] = o })
+	r.read(ctx, queries, func(i int, o cloud.Observation) { observations[i] = o })
 	return observations
 }
 
 func (r *reader) Poll(ctx context.Context, queries []cloud.Query, each func(int, cloud.Observation)) {
-	r.read(ctx, queries, each)
+	r.read(polled(ctx), queries, each)
 }
 
 func (r *reader) Follow(ctx context.Context, queries []cloud.Query, each func(int, cloud.Observation)) (next time.Time) {
 	started := time.Now()
-	return r.read(ctx, queries, each).chargeToFollowing(started)
+	return r.read(polled(ctx), queries, each).chargeToFollowing(started)
 }
 
 func (r *reader) RestInterval() time.Duration { return r.pace.restInterval() }

@@ -58,6 +58,9 @@ func adviseOnShortage(v View, c *spotdv1.Condition) {
 	case policy == nil || coverFails:
 	case !capacity.Covers(float64(policy.GetMaxCapacity()), short):
 		c.Fix += ", or raise fallback.max_capacity"
+	case d.InRollout():
+		c.WaitingHelps = true
+		c.Fix += "; fallback covers missing capacity meanwhile, but replaces no outdated instance"
 	default:
 		c.WaitingHelps, c.Fix = true, "none needed: fallback covers it with on-demand capacity"
 	}
