@@ -55,7 +55,7 @@ type Reader interface {
 	// the calling goroutine.
 	Read(ctx context.Context, queries []Query) []Observation
 	// Poll is Read for a whole region. It hands over the answers in order, part by
-	// part, and so never holds all the instances at once.
+	// part, and so never holds all the instances at once. It gives up sooner on calls that hang.
 	Poll(ctx context.Context, queries []Query, each func(query int, o Observation))
 	// Follow is Poll for requests that are changing. A caller that does not follow
 	// again before next leaves half of each rate limit to the rest of the account.

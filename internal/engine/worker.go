@@ -76,7 +76,7 @@ func (w *worker) run(ctx context.Context) {
 			}
 			continue
 		}
-		if hasRead(news) {
+		if readSucceeded(news) { // A failure is news however long it took.
 			if news.ReadExpires = w.readAge.expiry(news.Observed.At); w.readAge.isUseless(news.Observed.At, time.Now()) {
 				w.readAge.note(time.Since(news.Observed.At))
 				news.Observed, nudged.poked = nil, true
@@ -113,7 +113,7 @@ func (w *worker) followMetrics(r *record.Record) {
 // decide makes a decision and commits it. It decides outside the store's
 // lock, and again inside only if the record has changed meanwhile.
 func (w *worker) decide(ctx context.Context, r *record.Record, news reconcile.News) (reconcile.Decision, error) {
-	if hasRead(news) {
+	if readSucceeded(news) {
 		defer func() { w.readAge.note(time.Since(news.Observed.At)) }()
 	}
 	if size := min(int64(objectsIn(news)), maxDigesting); size > 0 {
@@ -145,8 +145,7 @@ func (w *worker) decide(ctx context.Context, r *record.Record, news reconcile.Ne
 	return decision, err
 }
 
-// hasRead reports whether there is a read that succeeded. One that failed is news however long it took, and says nothing of how long reads take.
-func hasRead(news reconcile.News) bool { return news.Observed != nil && news.Observed.Err == nil }
+func readSucceeded(news reconcile.News) bool { return news.Observed != nil && news.Observed.Err == nil }
 
 // objectsIn counts the instances in a read and the ids in the outcomes, which is about how many members a decision may change.
 func objectsIn(news reconcile.News) (count int) {
@@ -256,7 +255,7 @@ func (w *worker) backOff(ctx context.Context) {
 // noteResult keeps Live up to date after a decision.
 func (w *worker) noteResult(ctx context.Context, news reconcile.News, wrote bool, err error) {
 	switch _, notLeader := errors.AsType[*state.NotLeaderError](err); {
-	case err == nil && hasRead(news):
+	case err == nil && readSucceeded(news):
 		w.storage.Store(nil)
 		w.lastRead.Store(new(news.Observed.At))
 	case err == nil && wrote:

@@ -49,7 +49,7 @@ func Choose(in Input) Plan {
 // cannotWaitForSpot reports whether capacity is missing that on-demand could give, while
 // several pools are turning the request away. Trying the others one by one would draw the
 // shortfall out, so that waits until the on-demand instances have been launched.
-// Outdated instances are not missing yet, but the cap on on-demand must have room to replace them too.
+// Outdated instances still serve, so they count as held. They will go, so MaxOnDemand must cover all that Spot lacks without them.
 func (p *problem) cannotWaitForSpot() bool {
 	spot, troubled := 0.0, 0
 	for _, pool := range p.Pools {

@@ -21,7 +21,6 @@ import (
 const (
 	maxAttempts     = 4
 	attemptTimeout  = 30 * time.Second // longer than a long poll of the events queue
-	pollPatience    = 20 * time.Second
 	optionalTimeout = 5 * time.Second
 	optionalPause   = time.Minute // after an optional call has timed out
 	faultDelay      = 100 * time.Millisecond
@@ -53,14 +52,6 @@ func optional(ctx context.Context) context.Context {
 
 func isOptional(ctx context.Context) bool { return ctx.Value(optionalKey{}) != nil }
 
-type polledKey struct{}
-
-// polled marks the calls of a read that is soon made again anyway. They are not retried once they have
-// waited for pollPatience, since the status shows nothing of an outage until the read has failed.
-func polled(ctx context.Context) context.Context { return context.WithValue(ctx, polledKey{}, true) }
-
-func isPolled(ctx context.Context) bool { return ctx.Value(polledKey{}) != nil }
-
 func (i *interceptor) install(stack *middleware.Stack) error {
 	return errors.Join(
 		stack.Initialize.Add(middleware.InitializeMiddlewareFunc("spotd.Interceptor", i.call), middleware.Before),
@@ -75,17 +66,17 @@ func (i *interceptor) call(ctx context.Context, in middleware.InitializeInput, n
 	}
 	countCall(ctx, i.limiter.bucket(action))
 	write := permittedWriteOf(ctx, action)
-	ambiguous := false
-	var waited time.Duration // for AWS, and not for the rate limit
+	poll, ambiguous := pollOf(ctx), false
 	for n := 1; ; n++ {
+		if e := poll.hung(action); e != nil {
+			return out, md, e
+		}
 		if e := i.limiter.acquire(ctx, action, in.Parameters, write.permit.Until); e != nil {
 			e.Ambiguous = ambiguous
 			return out, md, e
 		}
 		e, again := i.attempt(ctx, action, func(ctx context.Context) (err error) {
-			start := time.Now()
 			out, md, err = next.HandleInitialize(ctx, in)
-			waited += time.Since(start)
 			return err
 		})
 		if e == nil || e.Ambiguous {
@@ -99,7 +90,7 @@ func (i *interceptor) call(ctx context.Context, in middleware.InitializeInput, n
 		if isThrottle(e.Code) {
 			delay = throttleDelay
 		}
-		last := n == maxAttempts || isOptional(ctx) || isPolled(ctx) && waited >= pollPatience || ambiguous && isUnrepeatable(action)
+		last := n == maxAttempts || isOptional(ctx) || ambiguous && isUnrepeatable(action)
 		if !again || last || !WaitFor(ctx, afterJitter(delay<<(n-1))) {
 			e.Ambiguous = ambiguous
 			return out, md, e
@@ -122,6 +113,7 @@ func (i *interceptor) attempt(ctx context.Context, action string, send func(cont
 	call := Call{Region: i.region, Action: action, Duration: time.Since(start)}
 	if err != nil {
 		e, again = t.translate(timed, action, err)
+		pollOf(ctx).noteFailure(e, call.Duration)
 		call.Code, call.Throttled = conv.OmitDefault(e.Code, CodeDryRun), isThrottle(e.Code)
 	}
 	switch {

@@ -30,12 +30,12 @@ func (r *reader) Read(ctx context.Context, queries []cloud.Query) []cloud.Observ
 }
 
 func (r *reader) Poll(ctx context.Context, queries []cloud.Query, each func(int, cloud.Observation)) {
-	r.read(polled(ctx), queries, each)
+	r.read(newPoll(ctx), queries, each)
 }
 
 func (r *reader) Follow(ctx context.Context, queries []cloud.Query, each func(int, cloud.Observation)) (next time.Time) {
 	started := time.Now()
-	return r.read(polled(ctx), queries, each).chargeToFollowing(started)
+	return r.read(newPoll(ctx), queries, each).chargeToFollowing(started)
 }
 
 func (r *reader) RestInterval() time.Duration { return r.pace.restInterval() }

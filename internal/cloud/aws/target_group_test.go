@@ -36,6 +36,22 @@ func TestTargetStates(t *testing.T) {
 	})
 }
 
+func TestAPollWaitsOnlyOnceForAnActionThatHangs(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		q := cloud.Query{Groups: r.Launch(cloudtest.Simple(ec2Fleet, 2)), Ready: noneReady}
+		for i := range 10 * concurrency {
+			q.TargetGroups = append(q.TargetGroups, fmt.Sprint(targetARN, i))
+		}
+		r.Hang("DescribeTargetHealth")
+		start := time.Now()
+		var observed cloud.Observation
+		r.Poll(t.Context(), []cloud.Query{q}, func(_ int, o cloud.Observation) { observed = o })
+		expect.Equal(t, "waited for one attempt", time.Since(start) < 2*attemptTimeout, true)
+		expect.Equal(t, "instances", len(observed.Instances), 2)
+		expect.Equal(t, "the checks' failure", cloudtest.Failure(t, observed.ChecksErr, cloud.Unavailable).Code, codeTimeout)
+	})
+}
+
 func TestTargetStateOnSeveralPorts(t *testing.T) {
 	for ports, want := range map[string]cloud.TargetState{
 		"unused/Target.NotRegistered":         cloud.TargetAbsent,

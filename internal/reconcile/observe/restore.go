@@ -67,8 +67,8 @@ func takeBack(d *record.Draft, o *cloud.Observation) bool {
 	return len(d.Groups) > known
 }
 
-// scaledIn returns the Spot Instance requests that a read shows neither open nor with an instance. It returns none if no
-// request is still open, since the whole spotd request may have been deleted. It never returns one with lasting disks.
+// scaledIn returns the Spot Instance requests that a read shows neither open nor with an instance. If none of
+// the others is open it returns none, since a user may have deleted everything. It never returns one with lasting disks.
 func scaledIn(d *record.Draft, o *cloud.Observation) (ids []string) {
 	occupied := map[string]bool{}
 	for _, i := range o.Instances {
