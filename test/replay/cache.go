@@ -24,6 +24,9 @@ var cachedReads = []string{
 	"DescribeLaunchTemplates", "DescribeLaunchTemplateVersions",
 }
 
+// streamedRead hands the adapter its instances while it is parsed, and leaves them out of its output. So it is parsed every time.
+const streamedRead = "DescribeInstances"
+
 // maxCached is well above the number of different reads that a daemon makes at one time.
 const maxCached = 100
 
@@ -81,6 +84,8 @@ type cachedCall struct {
 	cache     *readCache
 	action    string
 	last, now reply
+	// unchanged is set if the simulator has not changed since the last reply.
+	unchanged bool
 }
 
 func (*cachedCall) ID() string { return "replay.Cache" }
@@ -93,8 +98,8 @@ func (c *cachedCall) HandleInitialize(ctx context.Context, in middleware.Initial
 	}
 	key := read{c.action, string(input)}
 	c.last, c.now = c.cache.get(key), reply{revision: c.cache.sim.Revision()}
-	unchanged := c.last.output.IsValid() && c.last.revision == c.now.revision
-	if unchanged && !c.cache.check {
+	c.unchanged = c.last.output.IsValid() && c.last.revision == c.now.revision
+	if c.unchanged && !c.cache.check && c.action != streamedRead {
 		return middleware.InitializeOutput{Result: shallowCopy(c.last.output).Interface()}, md, nil
 	}
 	if out, md, err = next.HandleInitialize(ctx, in); err != nil {
@@ -104,7 +109,7 @@ func (c *cachedCall) HandleInitialize(ctx context.Context, in middleware.Initial
 	if c.skipsParsing() {
 		c.now.output = c.last.output
 	}
-	if unchanged && c.cache.sim.Revision() == c.now.revision && !reflect.DeepEqual(c.last.output.Interface(), out.Result) {
+	if c.unchanged && c.cache.sim.Revision() == c.now.revision && !bytes.Equal(c.last.body, c.now.body) {
 		c.cache.t.Errorf("the cached reply to %s %s differs from the simulator's", key.action, key.input)
 	}
 	c.cache.put(key, c.now)
@@ -113,6 +118,11 @@ func (c *cachedCall) HandleInitialize(ctx context.Context, in middleware.Initial
 
 // HandleDeserialize sees the reply before the SDK does, and gives it an empty one in place of a repeat.
 func (c *cachedCall) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+	if c.unchanged && !c.cache.check {
+		c.now.body = c.last.body
+		response := &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(c.now.body))}
+		return middleware.DeserializeOutput{RawResponse: &smithyhttp.Response{Response: response}}, middleware.Metadata{}, nil
+	}
 	out, md, err := next.HandleDeserialize(ctx, in)
 	response, ok := out.RawResponse.(*smithyhttp.Response)
 	if err != nil || !ok || response.StatusCode != http.StatusOK {
@@ -130,7 +140,7 @@ func (c *cachedCall) HandleDeserialize(ctx context.Context, in middleware.Deseri
 }
 
 func (c *cachedCall) skipsParsing() bool {
-	return !c.cache.check && c.last.output.IsValid() && bytes.Equal(c.now.body, c.last.body)
+	return !c.cache.check && c.action != streamedRead && c.last.output.IsValid() && bytes.Equal(c.now.body, c.last.body)
 }
 
 // shallowCopy gives each caller its own output, in which the SDK sets the call's metadata.
