@@ -19,10 +19,10 @@ import (
 
 // readPrices finds the prices for those of some edits that change something, where AWS tells them.
 func (b *batch) readPrices(ctx context.Context, wanted func(*edit) bool) {
-	ctx, cancel := context.WithTimeout(ctx, optionalReadTimeout)
-	defer cancel()
 	changes := func(e *edit) bool { return wanted(e) && (e.stored == nil || b.revise(e, e.stored) != e.stored) }
 	_ = b.eachRegion(changes, func(region string, edits []*edit) error {
+		ctx, cancel := context.WithTimeout(ctx, optionalReadTimeout)
+		defer cancel()
 		catalog, err := b.Catalog(region).Lookup(ctx, pricingNeeds(edits))
 		if err != nil {
 			return err

@@ -111,6 +111,9 @@ const maxConcurrent = 100
 
 // Concurrently calls do for each item, and returns the first error or panic once all have ended.
 func Concurrently[T any](items []T, do func(T) error) error {
+	if len(items) == 0 { // as for most steps of an edit, which has nothing to look up
+		return nil
+	}
 	var group errgroup.Group
 	group.SetLimit(maxConcurrent)
 	for _, item := range items {
