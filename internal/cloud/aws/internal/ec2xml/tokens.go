@@ -38,7 +38,7 @@ func beforeLastTag(data []byte, atEOF bool) (advance int, window []byte, err err
 	end := bytes.LastIndexByte(data, '<')
 	if atEOF {
 		end = len(data)
-	} else if bytes.Contains(data, []byte("<!")) {
+	} else if bytes.IndexByte(data, '!') >= 0 && bytes.Contains(data, []byte("<!")) { // The first test is much the faster.
 		end = 0
 	}
 	if end <= 0 {
