@@ -172,9 +172,11 @@ func (o *observer) read(ctx context.Context, batch []*worker, extras func(i int)
 		if ctx.Err() == nil {
 			deliveries[i](&observed)
 		}
-		// EC2 can be read faster than its news is stored, and what waits takes memory.
+		// EC2 can be read faster than its news is stored, and what waits takes memory. The read
+		// pauses only now and then, so that the workers in between share their commits.
 		if delivered += len(observed.Instances); delivered > 2*maxDigesting {
-			runtime.Gosched()                      // This gives the worker that was just woken a chance to start waiting first.
+			delivered = 0
+			runtime.Gosched()                      // This gives the workers that were just woken a chance to start waiting first.
 			_ = o.engine.digesting.Acquire(ctx, 0) // This waits until earlier waiters are served, and fails only if ctx ends.
 		}
 	})
