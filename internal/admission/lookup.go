@@ -129,7 +129,7 @@ func (b *batch) observe(ctx context.Context, wanted func(*state.Record) bool) er
 	return eachRegionOf(b.all(), func(e *edit) bool { return e.stored != nil && wanted(e.stored) }, func(region string, edits []*edit) (err error) {
 		for len(edits) > 0 && err == nil {
 			queries := lists.Map(edits, func(e *edit) cloud.Query {
-				return reconcile.Query(e.stored, reconcile.Extras{VolumeTags: true, Aliases: true}, time.Now())
+				return reconcile.Query(e.stored, reconcile.Extras{VolumeTags: true, Aliases: true, Terminated: true}, time.Now())
 			})
 			for i, observed := range b.Account.Region(region).Read(ctx, queries) {
 				if observed.Err != nil {

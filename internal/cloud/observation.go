@@ -29,6 +29,9 @@ type Query struct {
 	// Instances are read whether or not a group still names them. A Spot
 	// Instance request forgets its instance when it reopens.
 	Instances []InstanceRef
+	// SkipTerminated lets the read leave out terminated instances that Instances does not name. EC2 lists
+	// them for an hour. Those of a fleet that is short or changing are read anyway, since they may say why.
+	SkipTerminated bool
 	// Ready reports whether an instance is known to be ready. Only the others
 	// cost look-ups of their health, size and price. Nil means that all are.
 	Ready func(instanceID string) bool
@@ -82,6 +85,8 @@ type Observation struct {
 	Found *Found
 	// Instances has the groups' members by id, ended ones included.
 	Instances map[string]*Instance
+	// SkippedTerminated is set if the query has SkipTerminated, so that Instances may lack some.
+	SkippedTerminated bool
 	// ChecksErr is set if status checks or target health could not be read.
 	ChecksErr *Error
 	// TargetGroups has, by ARN, those that were asked for and could be read. One

@@ -22,6 +22,8 @@ const (
 	templatesPerSweep = 150
 	// earlyShare lets a read take along workers that have waited most of their time.
 	earlyShare = 2
+	// shortPause is the longest time without a read after which a read on demand may leave terminated instances to the sweeps.
+	shortPause = time.Minute
 )
 
 // An observer reads one region. Sweeps cover every request; between them, those
@@ -100,7 +102,9 @@ func (o *observer) readOnDemand(ctx context.Context, in lane) {
 		batch, next := o.takeDue(in)
 		switch {
 		case len(batch) > 0:
-			o.read(ctx, batch, func(int) reconcile.Extras { return reconcile.Extras{} }, follow)
+			o.read(ctx, batch, func(i int) reconcile.Extras {
+				return reconcile.Extras{Terminated: time.Since(*batch[i].lastRead.Load()) > shortPause}
+			}, follow)
 			if !sleep(ctx, time.Until(allowed)) {
 				return
 			}
@@ -140,7 +144,10 @@ func (o *observer) sweep(ctx context.Context) {
 		o.mu.Unlock()
 		turns := (len(batch) + templatesPerSweep - 1) / templatesPerSweep
 		extras := func(i int) reconcile.Extras {
-			return reconcile.Extras{VolumeTags: count%auditSweeps == 0, Templates: i/templatesPerSweep == count%turns, TemplateVersions: i == count%len(batch)}
+			return reconcile.Extras{
+				Terminated: true, VolumeTags: count%auditSweeps == 0,
+				Templates: i/templatesPerSweep == count%turns, TemplateVersions: i == count%len(batch),
+			}
 		}
 		if started := time.Now(); o.read(ctx, batch, extras, o.region.Poll) {
 			o.lastSweep.Store(&started)

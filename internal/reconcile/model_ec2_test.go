@@ -271,6 +271,21 @@ func (e *modelEC2) read(stale bool) *cloud.Observation {
 	return &o
 }
 
+// answer returns a read without the terminated instances that its query lets it leave out.
+func answer(q cloud.Query, whole *cloud.Observation) *cloud.Observation {
+	if !q.SkipTerminated {
+		return whole
+	}
+	o := *whole
+	o.SkippedTerminated, o.Instances = true, maps.Clone(o.Instances)
+	maps.DeleteFunc(o.Instances, func(id string, i *cloud.Instance) bool {
+		g := o.Groups[i.Group]
+		steady := g.State == cloud.GroupActive && g.Targets != nil && g.Fulfilled >= float64(g.Targets.Spot+g.Targets.OnDemand)
+		return steady && i.State == cloud.Terminated && !slices.Contains(q.Instances, cloud.InstanceRef{ID: id, Group: i.Group})
+	})
+	return &o
+}
+
 func (e *modelEC2) group(id string) *modelGroup {
 	if i := slices.IndexFunc(e.groups, func(g *modelGroup) bool { return g.id == id }); i >= 0 {
 		return e.groups[i]

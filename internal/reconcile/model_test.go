@@ -159,6 +159,9 @@ func (h *history) pass() (quiet bool) {
 	before, writes := h.record, h.ec2.writes
 	news := reconcile.News{ReadExpires: h.ec2.now.Add(5 * time.Second)}
 	news.Observed, news.LastRead = h.ec2.read(h.stale && h.random.IntN(5) == 0), h.lastRead
+	if sweep := h.random.IntN(4) == 0; h.record != nil {
+		news.Observed = answer(reconcile.Query(h.record, reconcile.Extras{Terminated: sweep || h.ec2.now.Sub(h.lastRead) > time.Minute}, h.ec2.now), news.Observed)
+	}
 	h.lastRead = h.ec2.now
 	h.judge.read(news.Observed)
 	for {

@@ -91,6 +91,9 @@ func FollowsAlias(g *statepb.Group) bool {
 	return slices.ContainsFunc(g.AdoptedOverrides, func(o *statepb.Override) bool { return o.Template.GetVersion() == 0 })
 }
 
+// LaunchesOnce reports whether a stored group is a one-time one, in which EC2 replaces nothing.
+func LaunchesOnce(g *statepb.Group) bool { return spec.LaunchesOnce(g.Shape) }
+
 // UnitSize returns how much of the request's capacity it counts as one unit.
 func (g *Group) UnitSize() spec.UnitSize { return spec.UnitSize(g.CapacityPerUnit) }
 

@@ -99,7 +99,7 @@ func (d *details) readSpotPrices(ctx context.Context, p *prices) {
 func (s *batchRead) addQuery(d *details, q cloud.Query, o cloud.Observation) (unready []*cloud.Instance) {
 	for id := range o.Groups {
 		if g := s.groups[id]; q.Trouble && g.Targets != nil {
-			if g.belowTarget || g.Ended() || g.State == cloud.GroupModifying {
+			if !g.isSteady() {
 				conv.Put(&d.needHistory, id, g)
 			} else {
 				g.TroubleRead = true

@@ -228,6 +228,11 @@ func newFleet(id *string, state, activity string, tags []types.Tag) *Group {
 	return &Group{Group: g}
 }
 
+// isSteady reports whether a fleet is open, has its whole target, and has no change under way.
+func (g *Group) isSteady() bool {
+	return !g.belowTarget && !g.Ended() && g.State != cloud.GroupModifying
+}
+
 func (g *Group) setCapacity(total, onDemand int32, fulfilled, fulfilledOnDemand *float64) {
 	onDemand = max(0, min(onDemand, total))
 	g.Targets = &statepb.Targets{Spot: total - onDemand, OnDemand: onDemand}

@@ -75,19 +75,7 @@ func (s *batchRead) readGroups(ctx context.Context, byKind map[spotdv1.Kind][]st
 // readInstances reads fleets' members first: most instances that the queries
 // name are among them, and need no call of their own.
 func (s *partRead) readInstances(ctx context.Context) {
-	fleets := groupsOf(s.queries)
-	for kind, ids := range fleets {
-		fleets[kind] = lists.Filter(ids, func(id string) bool { return s.failed[id] == nil })
-	}
-	sizes := map[spotdv1.Kind]int{}
-	for _, q := range s.queries {
-		if len(q.Groups) > 0 {
-			sizes[cloud.KindOf(q.Groups[0])] += q.Size
-		}
-	}
-	_ = forEach(slices.Collect(maps.Keys(FleetTags)), func(kind spotdv1.Kind) error {
-		return s.readMatching(ctx, "tag:"+FleetTags[kind], fleets[kind], sizes[kind])
-	})
+	_ = forEach(s.memberListings(), func(l *listing) error { return s.list(ctx, l) })
 
 	var rest []string
 	for _, q := range s.queries {
@@ -100,27 +88,65 @@ func (s *partRead) readInstances(ctx context.Context) {
 			}
 		}
 	}
-	_ = s.readMatching(ctx, "instance-id", rest, len(rest))
+	_ = s.list(ctx, &listing{filter: "instance-id", values: rest, size: len(rest)})
 }
 
-// chunkSize returns how many of a filter's values go in one listing, if all match some number of instances.
-// The pages of a listing come one after another, so a long one is split, at the cost of a few more calls.
-func chunkSize(values, instances int) int {
-	const shortListing, enoughListings = 2 * pageSize, 4
+// A listing asks for the instances that match any of a filter's values, and are in any of some states.
+type listing struct {
+	filter string
+	values []string
+	states []string // all, if it is empty
+	size   int      // about how many instances match
+}
+
+var notTerminated = []string{string(cloud.Pending), string(cloud.Running), string(cloud.Stopping), string(cloud.Stopped), string(cloud.ShuttingDown)}
+
+// memberListings returns the listings that have the members of the queries' fleets.
+func (s *partRead) memberListings() []*listing {
+	type key struct {
+		tag            string
+		skipTerminated bool
+	}
+	listings := map[key]*listing{}
+	for _, q := range s.queries {
+		unplaced := q.Size // The query does not say how its instances are spread, so they all count for its first fleet.
+		for _, id := range q.Groups {
+			tag, isFleet := FleetTags[cloud.KindOf(id)]
+			if !isFleet || s.failed[id] != nil {
+				continue
+			}
+			k := key{tag, q.SkipTerminated && s.groups[id] != nil && s.groups[id].isSteady()}
+			l := conv.GetOrCreate(&listings, k, func() *listing { return &listing{filter: "tag:" + tag} })
+			l.values, l.size, unplaced = append(l.values, id), l.size+unplaced, 0
+			if k.skipTerminated {
+				l.states = notTerminated
+			}
+		}
+	}
+	return slices.Collect(maps.Values(listings))
+}
+
+// chunkSize returns how many of the values go in one call. The pages of a call's
+// result come one after another, so a long one is split, at the cost of a few more calls.
+func (l *listing) chunkSize() int {
+	const fewInstances, enoughChunks = 2 * pageSize, 4
 	dividedUp := func(n, by int) int { return max(1, (n+by-1)/by) }
-	listings := max(dividedUp(values, maxFilterValues), min(dividedUp(instances, shortListing), enoughListings))
-	return dividedUp(values, listings)
+	chunks := max(dividedUp(len(l.values), maxFilterValues-len(l.states)), min(dividedUp(l.size, fewInstances), enoughChunks))
+	return dividedUp(len(l.values), chunks)
 }
 
-// readMatching reads the instances that match any of a filter's values, of which there are about expected.
-func (s *partRead) readMatching(ctx context.Context, filterName string, values []string, expected int) error {
-	return inChunks(values, chunkSize(len(values), expected), func(values []string) error {
+func (s *partRead) list(ctx context.Context, l *listing) error {
+	return inChunks(l.values, l.chunkSize(), func(values []string) error {
+		filters := []types.Filter{filter(l.filter, values...)}
+		if len(l.states) > 0 {
+			filters = append(filters, filter("instance-state-name", l.states...))
+		}
 		s.fail(values, s.reader.describeInstances(observedFields.In(ctx), func(in *types.Instance) {
 			instance := s.interner.instance(in)
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.instances[instance.ID] = instance
-		}, filter(filterName, values...)))
+		}, filters...))
 		return nil // Only the queries that need these instances fail.
 	})
 }
@@ -155,7 +181,10 @@ func (s *partRead) observations() []cloud.Observation {
 		if e := s.failure(q); e != nil {
 			return cloud.Observation{At: s.at, Err: e}
 		}
-		o := cloud.Observation{At: s.at, Found: s.search.answer(q), Groups: map[string]*cloud.Group{}, Instances: make(map[string]*cloud.Instance, len(q.Instances))}
+		o := cloud.Observation{
+			At: s.at, Found: s.search.answer(q), SkippedTerminated: q.SkipTerminated,
+			Groups: map[string]*cloud.Group{}, Instances: make(map[string]*cloud.Instance, len(q.Instances)),
+		}
 		for _, id := range q.Groups {
 			if g := s.groups[id]; g != nil {
 				o.Groups[id] = g.Group

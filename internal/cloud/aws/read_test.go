@@ -107,6 +107,40 @@ func TestCallsGrowWithPages(t *testing.T) {
 	})
 }
 
+func TestTerminatedInstancesAreSkippedOnlyWhereTheySayNothing(t *testing.T) {
+	eachKind(t, ec2sim.Instant, fleetKinds, func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
+		fleet := r.Launch(cloudtest.Simple(kind, 2))[0]
+		first := r.Sim.World().Instances
+		named, unnamed := first[0].ID, first[1].ID
+		expect.NoError(t, r.Sim.Interrupt(named, 0))
+		expect.NoError(t, r.Sim.Interrupt(unnamed, 0))
+		q := cloud.Query{Groups: []string{fleet}, Instances: []cloud.InstanceRef{{ID: named, Group: fleet}}, SkipTerminated: true}
+
+		o := r.read(q)
+		expect.Equal(t, "the replacements and the named one", len(o.Instances), 3)
+		expect.Equal(t, "the named one", []any{o.Instances[named].State, o.Instances[named].Cause}, []any{cloud.Terminated, cloud.CauseInterruption})
+		expect.Equal(t, "says so", o.SkippedTerminated, true)
+
+		r.Sim.SetCapacity(ec2sim.Capacity{Available: false})
+		expect.NoError(t, r.Sim.Interrupt(r.Sim.World().Instances[2].ID, 0))
+		expect.Equal(t, "those of a fleet that is short", len(r.read(q).Instances), 4)
+	})
+}
+
+func TestSkippingStaysWithinTheLimitOnFilters(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		var queries []cloud.Query
+		intent := r.Intents(cloudtest.Simple(ec2Fleet, 1))[0]
+		for i := range maxFilterValues {
+			intent.Token = fmt.Sprint(i)
+			queries = append(queries, cloud.Query{Groups: r.MustCreate(intent).Groups, SkipTerminated: true})
+		}
+		for _, o := range r.Read(t.Context(), queries) {
+			expect.Equal(t, "error and instances", []any{o.Err, len(o.Instances)}, []any{(*cloud.Error)(nil), 1})
+		}
+	})
+}
+
 func TestALargeReadIsHandedOverInParts(t *testing.T) {
 	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		var queries []cloud.Query
@@ -441,6 +475,6 @@ func TestOnlyALongListingIsSplit(t *testing.T) {
 	for _, tc := range []struct{ fleets, instances, want int }{
 		{0, 0, 1}, {100, 1000, 100}, {1, 50_000, 1}, {300, 0, 150}, {300, 6000, 100}, {100, 50_000, 25}, {1000, 100_000, 200},
 	} {
-		expect.Equal(t, fmt.Sprint("the fleets in a listing, for ", tc), chunkSize(tc.fleets, tc.instances), tc.want)
+		expect.Equal(t, fmt.Sprint("the fleets in a listing, for ", tc), (&listing{values: make([]string, tc.fleets), size: tc.instances}).chunkSize(), tc.want)
 	}
 }

@@ -29,7 +29,7 @@ func observeMembers(d *record.Draft, o *cloud.Observation) {
 		case m.Ended():
 			named := group != nil && group.InstanceID == m.ID()
 			// A job must not count it again if a stale read brings it back.
-			forget = seen == nil && !named && !d.Active.Job() && d.OlderThanStaleness(m.EndTime)
+			forget = seen == nil && !o.SkippedTerminated && !named && !d.Active.Job() && d.OlderThanStaleness(m.EndTime)
 		case seen == nil:
 			forget = observeMissing(d, m, group)
 		case isStale(m, seen):

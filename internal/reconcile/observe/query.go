@@ -22,6 +22,9 @@ type Extras struct {
 	VolumeTags, Templates, TemplateVersions bool
 	// Aliases is Templates, but only if a fleet follows an alias.
 	Aliases bool
+	// Terminated asks for every terminated instance that EC2 lists. Only that finds one which
+	// came and went between two reads, so the first read after a gap needs it.
+	Terminated bool
 }
 
 // Query says what to read for a request's next decision. It adds the extras that are under suspicion.
@@ -56,8 +59,9 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 	}
 	q.TargetGroups = lists.Distinct(q.TargetGroups)
 	q.Prices, q.Listings = typesToPrice(r), listingsOf(r)
+	q.SkipTerminated = !extras.Terminated && len(present) < len(r.Members) && !awaitsTerminated(r)
 	for _, m := range present {
-		if unlisted[m.Instance.Group] {
+		if unlisted[m.Instance.Group] || q.SkipTerminated {
 			q.Instances = append(q.Instances, cloud.InstanceRef{ID: m.Instance.Id, Group: m.Instance.Group})
 		}
 	}
@@ -77,6 +81,11 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 		q.Templates = templatesOf(r)
 	}
 	return q
+}
+
+// awaitsTerminated reports whether the next decision may depend on an instance that ended before any read showed it.
+func awaitsTerminated(r *record.Record) bool {
+	return r.Recovering() || slices.ContainsFunc(r.Progress.Groups, func(g *statepb.Group) bool { return record.LaunchesOnce(g) || g.GapTime != nil })
 }
 
 func blamesTemplate(r *statepb.Retry) bool { return strings.Contains(r.Failure.Code, "LaunchTemplate") }

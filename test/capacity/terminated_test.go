@@ -1,0 +1,78 @@
+package capacity
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/expect"
+	"github.com/spotd-project/spotd/internal/lists"
+	"github.com/spotd-project/spotd/test/internal/scenario"
+)
+
+// wantEachLaunchToldOnce checks that every instance that the simulator has launched has one event that says so.
+func wantEachLaunchToldOnce(s *scenario.Scenario) {
+	s.T.Helper()
+	told := lists.Map(s.Events(spotdv1.EventType_EVENT_TYPE_INSTANCE_LAUNCHED), func(e *spotdv1.Event) string { return e.GetInstance().GetId() })
+	expect.Equal(s.T, "launches", slices.Sorted(slices.Values(told)), slices.Sorted(slices.Values(scenario.IDs(s.Launched()))))
+}
+
+func listingsWithoutTerminated(s *scenario.Scenario) int {
+	return len(lists.Filter(s.Calls("DescribeInstances"), func(c ec2sim.Call) bool {
+		return slices.Contains(slices.Collect(maps.Values(c.Params)), "shutting-down")
+	}))
+}
+
+func TestAnInstanceThatAReadLeavesOutIsNotCountedAgain(t *testing.T) {
+	t.Parallel()
+	scenario.RunKinds(t, scenario.Fleets, scenario.Instant, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), "capacity: 4")
+		s.Reach(kind.Lines(), "capacity: 2")
+		s.Pass(10 * time.Minute)
+		before := listingsWithoutTerminated(s)
+		s.Reach(kind.Lines(), "capacity: 3")
+		expect.Equal(s.T, "a read left them out", listingsWithoutTerminated(s) > before, true)
+		s.Pass(time.Minute)
+		wantEachLaunchToldOnce(s)
+	})
+}
+
+func TestAnInstanceThatCameAndWentBetweenReadsIsFound(t *testing.T) {
+	t.Parallel()
+	comeAndGo := func(s *scenario.Scenario) {
+		s.Reach("capacity: 2")
+		s.Reach("capacity: 1")
+		s.Pass(time.Minute)
+		for range 2 {
+			s.Check(s.Sim.Interrupt(s.Live()[0].ID, 0))
+		}
+	}
+	scenario.Run(t, "by the next poll", scenario.Options{PollInterval: 15 * time.Second}, func(s *scenario.Scenario) {
+		comeAndGo(s)
+		s.Scale(2)
+		s.Pass(16 * time.Second)
+		wantEachLaunchToldOnce(s)
+	})
+	scenario.Run(t, "by the first read after a start", scenario.Options{PollInterval: time.Minute}, func(s *scenario.Scenario) {
+		comeAndGo(s)
+		s.Restart()
+		s.Pass(time.Second)
+		wantEachLaunchToldOnce(s)
+	})
+}
+
+func TestAJobReadsEveryInstance(t *testing.T) {
+	t.Parallel()
+	scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) {
+		s.Apply("capacity: 3", "lifetime: job")
+		s.Eventually("three instances run", func() bool { return len(s.Members()) == 3 })
+		s.Check(s.Sim.Interrupt(s.Live()[0].ID, 0))
+		s.Pass(time.Minute)
+		s.Apply("capacity: 3", "lifetime: job", "tags: {team: ci}")
+		s.Pass(time.Minute)
+		expect.Equal(s.T, "reads that left instances out", listingsWithoutTerminated(s), 0)
+	})
+}
