@@ -24,8 +24,8 @@ func release(b *bench) {
 			return do(s)
 		})
 	}
-	report := func(what string, do func(*site) time.Duration) {
-		runs := repeat(b.runs, func() []time.Duration { return inTurns(do) })
+	report := func(what string, turns int, do func(*site) time.Duration) {
+		runs := repeat(turns, func() []time.Duration { return inTurns(do) })
 		side := func(i int) time.Duration {
 			return medianOf(runs, func(run []time.Duration) time.Duration { return run[i] })
 		}
@@ -33,11 +33,11 @@ func release(b *bench) {
 	}
 
 	inTurns(func(s *site) time.Duration { return s.apply(file) })
-	report("CPU for a sweep at rest", (*site).cpuOfASweep)
-	report("plan, no change", func(s *site) time.Duration {
+	report("CPU for a sweep at rest", b.runs, (*site).cpuOfASweep)
+	report("plan, no change", b.quickRuns(), func(s *site) time.Duration {
 		return median(repeat(b.runs, func() time.Duration { return s.cli("plan", "-f", specFile) }))
 	})
-	report("apply --wait, a new image", func(s *site) time.Duration {
+	report("apply --wait, a new image", b.runs, func(s *site) time.Duration {
 		next := otherImage
 		if s.get(nameOf(0)).Spec.Launch.GetImage() == otherImage {
 			next = image
