@@ -42,11 +42,19 @@ type decoder struct {
 
 var seed = maphash.MakeSeed()
 
+func (d *decoder) next() (lexer.TokenType, []byte) {
+	token, text, err := d.tokens.next()
+	if err != nil {
+		d.fail(fmt.Errorf("the document is cut short: %w", err))
+	}
+	return token, text
+}
+
 // nextChild enters the next child of the current element, or else leaves that element.
 func (d *decoder) nextChild() (name []byte, found bool) {
 	d.chars = d.chars[:0]
 	for d.err == nil {
-		switch token, text, err := d.tokens.next(); token {
+		switch token, text := d.next(); token {
 		case lexer.StartTagToken:
 			return text, true
 		case lexer.EndTagToken, lexer.StartTagCloseVoidToken:
@@ -55,8 +63,6 @@ func (d *decoder) nextChild() (name []byte, found bool) {
 			d.chars = append(d.chars, d.unescape(text)...)
 		case lexer.CDATAToken:
 			d.chars = append(d.chars, text...)
-		case lexer.ErrorToken:
-			d.fail(fmt.Errorf("the document is cut short: %w", err))
 		default: // attributes, comments and the like
 		}
 	}
@@ -82,11 +88,13 @@ func (d *decoder) fail(err error) {
 
 // skip leaves the current element.
 func (d *decoder) skip() {
-	for depth := 1; depth > 0; {
-		if _, found := d.nextChild(); found {
+	for depth := 1; depth > 0 && d.err == nil; {
+		switch token, _ := d.next(); token {
+		case lexer.StartTagToken:
 			depth++
-		} else {
+		case lexer.EndTagToken, lexer.StartTagCloseVoidToken:
 			depth--
+		default:
 		}
 	}
 }
