@@ -50,8 +50,8 @@ type Query struct {
 	// Trouble asks for the recent history of fleets that are below their target,
 	// are being modified or have ended.
 	Trouble bool
-	// VolumeTags asks for the tags of the instances' volumes.
-	VolumeTags bool
+	// VolumeTags asks for the tags of these volumes, by id.
+	VolumeTags []string
 	// Prices asks what these instance types cost. Only the first read that names a type waits for it, and briefly.
 	Prices []string
 	// Listings say in which zones and on which platforms some of those types are wanted. The others are
@@ -87,6 +87,8 @@ type Observation struct {
 	Instances map[string]*Instance
 	// SkippedTerminated is set if the query has SkipTerminated, so that Instances may lack some.
 	SkippedTerminated bool
+	// VolumeTags has, by id, those that were asked for and could be read. It may have those of other queries too.
+	VolumeTags map[string]map[string]string
 	// ChecksErr is set if status checks or target health could not be read.
 	ChecksErr *Error
 	// TargetGroups has, by ARN, those that were asked for and could be read. One
@@ -320,8 +322,6 @@ type Instance struct {
 type Volume struct {
 	ID, Device          string
 	DeleteOnTermination bool
-	// Tags is nil unless they were asked for and EC2 listed the volume.
-	Tags map[string]string
 }
 
 // A Notice is a message about an instance from the events queue. Notices may

@@ -25,12 +25,12 @@ const manyChecks = 5 * maxIDs
 
 // details is what the queries ask for beyond groups and instances, and then the answers.
 type details struct {
-	unready                                            [][]*cloud.Instance // for each query
-	checked, targetGroups, draining, types, volumeTags []string
-	products, quoted                                   []cloud.Product        // of the unready instances, and of Query.Prices
-	bought                                             map[cloud.Product]bool // of the on-demand instances
-	needRuns                                           []string
-	needHistory                                        map[string]*Group
+	unready                                [][]*cloud.Instance // for each query
+	checked, targetGroups, draining, types []string
+	products, quoted                       []cloud.Product        // of the unready instances, and of Query.Prices
+	bought                                 map[cloud.Product]bool // of the on-demand instances
+	needRuns                               []string
+	needHistory                            map[string]*Group
 
 	checks    map[string]statepb.Checks
 	checksErr error
@@ -41,7 +41,6 @@ type details struct {
 	sizesErr  error
 	spot      map[cloud.Product]map[string]float64
 	onDemand  map[cloud.Product]float64
-	tags      map[string]map[string]string
 	attached  attachmentRead
 	runs      map[string]map[string]cloud.Run
 }
@@ -71,9 +70,6 @@ func (s *partRead) addDetails(ctx, counted context.Context, observations []cloud
 	calls.Go(func() { d.readSpotPrices(ctx, r.prices) })
 	calls.Go(func() {
 		d.onDemand = r.prices.onDemand.latest(ctx, slices.AppendSeq(slices.Clip(d.quoted), maps.Keys(d.bought)))
-	})
-	calls.Go(func() {
-		d.tags, _ = describeVolumesAs(observedFields.In(optional(ctx)), r.api, d.volumeTags, s.interner.volumeTags)
 	})
 	calls.Go(func() { d.attached.run(counted, r.api) })
 	calls.Go(func() {
@@ -112,11 +108,6 @@ func (s *batchRead) addQuery(d *details, q cloud.Query, o cloud.Observation) (un
 		}
 		if instance.OnDemand {
 			conv.Put(&d.bought, productOf(instance), true)
-		}
-		if q.VolumeTags {
-			for _, v := range instance.Volumes {
-				d.volumeTags = append(d.volumeTags, v.ID)
-			}
 		}
 		if q.Ready == nil || q.Ready(instance.ID) {
 			continue
@@ -176,13 +167,6 @@ func (d *details) answer(q cloud.Query, o *cloud.Observation, unready []*cloud.I
 	o.MissingTemplates, o.TemplatesRead = d.templates.answer(q)
 	if len(q.Templates) > 0 {
 		o.AliasVersions = d.templates.aliases
-	}
-	if q.VolumeTags {
-		for _, instance := range o.Instances {
-			for i, v := range instance.Volumes {
-				instance.Volumes[i].Tags = d.tags[v.ID]
-			}
-		}
 	}
 }
 

@@ -40,6 +40,8 @@ type partRead struct {
 	*batchRead
 	queries   []cloud.Query
 	instances map[string]*cloud.Instance
+	// volumeTags are by the volume's id.
+	volumeTags map[string]map[string]string
 }
 
 // FleetTags has the tag by which EC2 marks the members of each kind of fleet.
@@ -149,6 +151,15 @@ func (s *partRead) list(ctx context.Context, l *listing) error {
 		}, filters...))
 		return nil // Only the queries that need these instances fail.
 	})
+}
+
+// readVolumeTags needs nothing from the other calls, and so can run beside them.
+func (s *partRead) readVolumeTags(ctx context.Context) {
+	var ids []string
+	for _, q := range s.queries {
+		ids = append(ids, q.VolumeTags...)
+	}
+	s.volumeTags, _ = describeVolumesAs(observedFields.In(optional(ctx)), s.reader.api, ids, s.interner.volumeTags)
 }
 
 // named returns the instances that a query or its Spot Instance requests name.

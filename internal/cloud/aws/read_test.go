@@ -27,8 +27,9 @@ func TestReadTellsWhatEC2Says(t *testing.T) {
 	eachKind(t, ec2sim.Instant, spec.Kinds(), func(t *testing.T, r *testRegion, kind spotdv1.Kind) {
 		s := cloudtest.Simple(kind, 1)
 		s.Launch.SecurityGroups, s.Launch.InstanceProfile, s.Launch.Ipv6AddressCount = []string{demoGroup}, new("demo"), new(int32(1))
-		q := cloud.Query{Groups: r.Launch(s), Ready: noneReady, StatusChecks: true, VolumeTags: true}
+		q := cloud.Query{Groups: r.Launch(s), Ready: noneReady, StatusChecks: true}
 		facts := r.Sim.World().Instances[0]
+		q.VolumeTags = []string{facts.Volumes[0].ID}
 		expect.NoError(t, r.Tag(t.Context(), []string{facts.ID, facts.Volumes[0].ID}, map[string]string{"team": "ci"}, nil))
 
 		o := r.read(q)
@@ -40,10 +41,11 @@ func TestReadTellsWhatEC2Says(t *testing.T) {
 			Template: got.Template, Tags: map[string]string{"team": "ci"},
 			SecurityGroups: []string{demoGroup}, InstanceProfile: facts.InstanceProfile, SourceDestCheck: true,
 			MetadataTokens: conv.FromWord[spotdv1.MetadataTokens](facts.Metadata.Tokens), RootDevice: "/dev/xvda",
-			Volumes: []cloud.Volume{{ID: facts.Volumes[0].ID, Device: "/dev/xvda", DeleteOnTermination: true, Tags: map[string]string{"team": "ci"}}},
+			Volumes: []cloud.Volume{{ID: facts.Volumes[0].ID, Device: "/dev/xvda", DeleteOnTermination: true}},
 			Checks:  statepb.Checks_CHECKS_PASSED, VCPUs: 2, MemoryMiB: 8192,
 			SpotPrice: expect.Must(r.SpotPrices(t.Context(), []cloud.Product{productOf(got)}))[productOf(got)]["us-east-1a"],
 		})
+		expect.Equal(t, "volume tags", o.VolumeTags, map[string]map[string]string{facts.Volumes[0].ID: {"team": "ci"}})
 		expect.Equal(t, "template", got.Template.GetId(), facts.TemplateID)
 		expect.Equal(t, "has a price", got.SpotPrice > 0, true)
 		expect.Equal(t, "group", o.Groups[got.Group].State, cloud.GroupActive)
@@ -179,10 +181,15 @@ func TestUnknownGroupHidesNoOther(t *testing.T) {
 	})
 }
 
+func (r *testRegion) volumeIDs() []string {
+	return lists.Map(r.Sim.World().Instances, func(i ec2sim.Instance) string { return i.Volumes[0].ID })
+}
+
 func TestFailuresSpoilOnlyWhatTheyConcern(t *testing.T) {
 	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		queries := lists.Map([]spotdv1.Kind{ec2Fleet, spotFleet, spotInstance}, func(kind spotdv1.Kind) cloud.Query {
-			return cloud.Query{Groups: r.Launch(cloudtest.Simple(kind, 1)), Ready: noneReady, StatusChecks: kind == ec2Fleet, VolumeTags: true}
+			groups := r.Launch(cloudtest.Simple(kind, 1))
+			return cloud.Query{Groups: groups, Ready: noneReady, StatusChecks: kind == ec2Fleet, VolumeTags: r.volumeIDs()}
 		})
 		for action, want := range map[string][]string{
 			"DescribeFleets":               {"failed", "read", "read"},
@@ -214,8 +221,8 @@ func TestOptionalCallsDoNotSlowARead(t *testing.T) {
 		t.Run(action, func(t *testing.T) {
 			simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 				r.Sim.SetQuota(ec2sim.Quota{SpotVCPUs: new(2)})
-				q := cloud.Query{Groups: r.Launch(cloudtest.Simple(ec2Fleet, 2)), Ready: noneReady, Trouble: true, VolumeTags: true}
-				q.TargetGroups, q.Draining = []string{targetARN}, true
+				q := cloud.Query{Groups: r.Launch(cloudtest.Simple(ec2Fleet, 2)), Ready: noneReady, Trouble: true}
+				q.TargetGroups, q.Draining, q.VolumeTags = []string{targetARN}, true, r.volumeIDs()
 				q.Templates, q.TemplateVersions = []*statepb.TemplateRef{{Id: r.Sim.World().LaunchTemplates[0].ID, Version: 1}}, true
 				took := func() time.Duration {
 					time.Sleep(10 * time.Second)

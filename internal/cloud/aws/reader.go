@@ -57,12 +57,18 @@ func (r *reader) read(ctx context.Context, queries []cloud.Query, each func(int,
 	answered := 0
 	for queries := range inParts(queries) {
 		part := &partRead{batchRead: s, queries: queries, instances: map[string]*cloud.Instance{}}
+		var volumeTags sync.WaitGroup
+		volumeTags.Go(func() { part.readVolumeTags(ctx) })
 		part.readInstances(counted)
 		observations := part.observations()
 		part.addDetails(ctx, counted, observations)
+		volumeTags.Wait()
 		warnings.Wait()
 		part.markWarned()
 		for _, o := range observations {
+			if o.Err == nil {
+				o.VolumeTags = part.volumeTags
+			}
 			each(answered, o)
 			answered++
 		}

@@ -180,12 +180,12 @@ func (c *comparison) compareTemplate(missing *statepb.TemplateRef) {
 	})
 }
 
-func (c *comparison) compareMember(m *record.Member, seen *cloud.Instance) {
+func (c *comparison) compareMember(m *record.Member, seen *cloud.Instance, volumeTags map[string]map[string]string) {
 	d := c.d
 	c.compareTags(record.InstanceTagsDrift, m.ID(), seen.Tags, m.Tagging, m.WantedTags(), func() { m.Edit().Tagging.Lacking = true })
 	for _, v := range seen.Volumes {
-		if v.Tags != nil && slices.Contains(m.Volumes, v.ID) {
-			c.compareTags(volumeTagsDrift, v.ID, v.Tags, m.VolumeTagging, m.WantedVolumeTags(), func() { m.Edit().VolumeTagging.Lacking = true })
+		if tags, read := volumeTags[v.ID]; read && slices.Contains(m.Volumes, v.ID) {
+			c.compareTags(volumeTagsDrift, v.ID, tags, m.VolumeTagging, m.WantedVolumeTags(), func() { m.Edit().VolumeTagging.Lacking = true })
 		}
 	}
 	if applied := m.SourceDestCheck; applied != nil && *applied != seen.SourceDestCheck && m.WantedSourceDestCheck() != nil {

@@ -80,7 +80,7 @@ func findDrift(d *record.Draft, o *cloud.Observation) {
 	}
 	for _, m := range d.Members {
 		if seen := o.Instances[m.ID()]; seen != nil && m.Configurable() && seen.State == stateOf(m) {
-			c.compareMember(m, seen)
+			c.compareMember(m, seen, o.VolumeTags)
 		}
 	}
 	for _, missing := range o.MissingTemplates {

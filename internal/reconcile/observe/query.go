@@ -73,7 +73,11 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 		q.Volumes = append(q.Volumes, lists.Map(slot.Volumes, (*statepb.Volume).GetId)...)
 	}
 	q.Addresses = lists.Distinct(slices.Concat(r.Desired.Request.Spec.ElasticIps, lists.Map(r.Progress.Addresses, (*statepb.Address).GetId)))
-	q.VolumeTags = (extras.VolumeTags || findByKey(r.Progress.Drift, volumeTagsDrift) != nil) && r.TagsVolumes()
+	if (extras.VolumeTags || findByKey(r.Progress.Drift, volumeTagsDrift) != nil) && r.TagsVolumes() {
+		for _, m := range present {
+			q.VolumeTags = append(q.VolumeTags, m.Volumes...)
+		}
+	}
 	q.TemplateVersions = q.TemplateVersions || findByKey(r.Progress.Drift, templateDrift) != nil ||
 		slices.ContainsFunc(r.Progress.Retries, blamesTemplate)
 	aliases := (extras.Aliases || findByKey(r.Progress.Drift, aliasDrift) != nil) && slices.ContainsFunc(r.Progress.Groups, record.FollowsAlias)
