@@ -213,14 +213,14 @@ func (w *worker) carryOut(ctx context.Context, decision reconcile.Decision, news
 
 // perform starts actions, and waits a short while for them.
 func (w *worker) perform(ctx context.Context, region cloud.Writer, actions []cloud.Action, readExpires time.Time) {
+	last := &lastCheck{worker: w, readExpires: readExpires}
 	var running sync.WaitGroup
 	for _, action := range actions {
 		finish := w.inbox.start(action)
 		running.Add(1)
 		w.term.running.Go(func() {
 			defer running.Done()
-			permit := cloud.Permit{Until: readExpires, Check: func() error { return w.lastCheck(ctx, action, readExpires) }}
-			finish(cloud.Perform(ctx, region, action, permit))
+			finish(cloud.Perform(ctx, region, action, last.permit(ctx, action)))
 		})
 	}
 	done := make(chan struct{})
@@ -230,20 +230,6 @@ func (w *worker) perform(ctx context.Context, region cloud.Writer, actions []clo
 	case <-time.After(callWait):
 	case <-ctx.Done():
 	}
-}
-
-var errReadExpired = errors.New("the read that it was decided on has become too old")
-
-// lastCheck runs just before each attempt at a call that can end an instance.
-func (w *worker) lastCheck(ctx context.Context, action cloud.Action, readExpires time.Time) (err error) {
-	r := w.engine.store.Get(w.name)
-	if fault := contain(func() { err = reconcile.Authorize(w.engine.env(w.term, r), r, action) }); fault != nil {
-		return fault
-	}
-	if err == nil && !time.Now().Before(readExpires) {
-		err = errReadExpired
-	}
-	return errors.Join(err, w.engine.store.Vouch(ctx))
 }
 
 func (w *worker) backOff(ctx context.Context) {

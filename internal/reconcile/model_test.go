@@ -198,7 +198,7 @@ func (h *history) perform(actions []cloud.Action, readExpires time.Time) (outcom
 	crash := h.crashy && h.random.IntN(5) == 0
 	for _, action := range actions {
 		if !crash || h.random.IntN(2) == 0 {
-			permit := cloud.Permit{Until: readExpires, Check: func() error { return reconcile.Authorize(h.env(), h.record, action) }}
+			permit := cloud.Permit{Until: readExpires, Check: func() error { return new(reconcile.Authorizer).Authorize(h.env(), h.record, action) }}
 			outcomes = append(outcomes, cloud.Perform(h.t.Context(), h.ec2, action, permit))
 			h.notef("    %T %v: %v", action, action.IDs(), outcomes[len(outcomes)-1].Err)
 		}

@@ -11,8 +11,8 @@
 //	status    tells users
 //
 // They share one [record.Draft], which only they change and only through its
-// named transitions. [Authorize] and [Preview] run the same phases, and store
-// nothing. docs/architecture.md follows one rollout through them.
+// named transitions. An [Authorizer] and [Preview] run the same phases, and
+// store nothing. docs/architecture.md follows one rollout through them.
 package reconcile
 
 import (
@@ -121,10 +121,22 @@ func CanHandOver(r *record.Record) bool {
 	return r.NeedsHandover() && !r.Halted() && !r.Deleting() && r.Progress.ReadFailure == nil && !actions.CannotModify(r)
 }
 
-// Authorize is the last check on an action that can end an instance. It plans
-// afresh from the request's latest record, and fails unless that still asks
-// for the action. The caller sees to it that the last read has not expired.
-func Authorize(env Env, r *record.Record, action cloud.Action) error {
+// An Authorizer makes the last check on actions that can end an instance or delete a volume. The zero value is ready for use.
+type Authorizer struct {
+	// Each volume takes a call of its own, and no such call changes the plan, so they share one for as long as the record stays the same.
+	volumesOf  *record.Record
+	volumePlan actions.Step
+}
+
+// Authorize plans from the request's latest record, and fails unless that still
+// asks for the action. The caller sees to it that the last read has not expired.
+func (a *Authorizer) Authorize(env Env, r *record.Record, action cloud.Action) error {
+	if _, deletesVolume := action.(cloud.DeleteVolume); deletesVolume {
+		if a.volumesOf != r {
+			a.volumePlan, a.volumesOf = advance(env, open(env, r)), r
+		}
+		return actions.Authorize(a.volumePlan, action)
+	}
 	d := open(env, r)
 	actions.Withdraw(d, action)
 	return actions.Authorize(advance(env, d), action)

@@ -49,6 +49,7 @@ var wide = []row{
 	{"year", "commands on 1,000 fleets of 10 that are a year old", route(aYearOld).besideATenth(regionalFleets), false},
 	{"fleet", "commands on one fleet of 5,000 instances", route(oneFleet).besideATenth(5000), false},
 	{"pools", "commands on one fleet of 260 pools", route(manyPools).besideATenth(260), false},
+	{"volumes", "commands on 1,000 Spot Instance requests with persistent volumes", route(volumes).besideATenth(1000), false},
 	{"machines", "commands on 1,000 Spot Instance requests that keep their disks", route(machines).besideATenth(1000), false},
 	{"hooks", "commands on 1,000 instances that wait for a signal", route(hooks).besideATenth(1000), false},
 	{"import", "a Terraform state with 1,000 fleets", route(importState).besideATenth(regionalFleets), false},

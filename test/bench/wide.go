@@ -105,6 +105,19 @@ func machines(t *tour, capacity int) {
 	t.end()
 }
 
+// volumes are Spot Instance requests that each have a persistent volume.
+func volumes(t *tour, capacity int) {
+	withSize := func(gib int) string {
+		volume := fmt.Sprintf("launch: {volumes: [{device: /dev/xvdb, size_gib: %d, persistent: true}], ", gib)
+		return strings.Replace(specOf(0, "spot-instance", capacity), "launch: {", volume, 1)
+	}
+	t.create(withSize(10))
+	t.timeRepeated("plan -f "+specFile, "describe r0000")
+	t.daemon.WriteFile(specFile, withSize(20))
+	t.timeAs("apply --wait, larger volumes", "apply --wait -f "+specFile)
+	t.timeOnce("delete r0000 --yes --wait --discard-disks")
+}
+
 // hooks has instances wait for a signal, and then has a revision fail for lack of one.
 func hooks(t *tour, capacity int) {
 	file := specOf(0, "ec2-fleet", capacity) + "  rollout: {ready: signal}\n"

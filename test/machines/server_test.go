@@ -2,9 +2,12 @@ package machines
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -314,5 +317,31 @@ func TestAQuickScaleOutIsNotReadyWithoutItsAddress(t *testing.T) {
 		s.Scale(1)
 		s.AwaitPhase(spotdv1.Status_Ready)
 		expect.Equal(t, "the address's instance", address(s, simtest.ElasticIP).InstanceID, only(s, s.Live()).ID)
+	})
+}
+
+func TestAPauseStopsTheDeletionOfVolumesBetweenTwoAttempts(t *testing.T) {
+	scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) {
+		const count = 5
+		s.Reach(scenario.SpotInstance.Lines(), fmt.Sprint("capacity: ", count), withVolume(simtest.Image, 10))
+		var attempts atomic.Int32
+		paused := make(chan struct{})
+		s.Link.InterceptAction("DeleteVolume", func(c *simtest.Call) (*http.Response, error) {
+			if attempts.Add(1) > count {
+				return c.Send()
+			}
+			<-paused
+			return nil, io.ErrUnexpectedEOF
+		})
+		scenario.Must(s.API().DeleteSpotRequest(s.T.Context(), &spotdv1.DeleteSpotRequestRequest{Name: s.Name, DiscardDisks: true}))(s.T)
+		s.Eventually("every volume has had its first attempt", func() bool { return attempts.Load() == count })
+		s.Pause()
+		close(paused)
+		s.Pass(time.Minute)
+		expect.Equal(s.T, "deletions while paused", len(s.Calls("DeleteVolume")), 0)
+
+		s.Resume()
+		s.AwaitGone()
+		expect.Equal(s.T, "deletions", len(s.Calls("DeleteVolume")), count)
 	})
 }
