@@ -41,6 +41,7 @@ func (a *api) Name() string { return a.region }
 func (a *api) Config() aws.Config { return a.config }
 
 // describeInstances never holds a whole page in the SDK's types, which takes megabytes.
+// The instances reach the function from ec2xml's decoder, and are not in the call's output.
 // If a page is retried, the function is called again for the instances that it has had already.
 func (a *api) describeInstances(ctx context.Context, each func(*types.Instance), filters ...types.Filter) error {
 	in := &ec2.DescribeInstancesInput{Filters: filters, MaxResults: new(int32(pageSize))}

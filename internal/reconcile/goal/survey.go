@@ -90,13 +90,9 @@ func (g Goal) holdings() (s survey) {
 		} else if allowed := d.Active.Allowed.For(m.Instance); allowed != nil {
 			pool = record.SpotPoolOf(allowed)
 		}
-		isCover, outdated := m.Group.Public.Fallback, g.Unwanted(m) != 0
-		if isCover {
-			outdated = !isKeptCover(m)
-		}
-		switch {
+		switch isCover := m.Group.Public.Fallback; {
 		case m.Instance.OnDemand && !isCover: // the part that the spec itself asks for
-		case outdated:
+		case isCover && !isKeptCover(m), !isCover && g.Unwanted(m) != 0:
 			if m.Ready() && !m.Doomed() {
 				s.outdated += m.Instance.Weight
 			}
