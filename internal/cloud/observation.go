@@ -30,7 +30,7 @@ type Query struct {
 	// Instance request forgets its instance when it reopens.
 	Instances []InstanceRef
 	// SkipTerminated lets the read leave out terminated instances that Instances does not name. EC2 lists
-	// them for an hour. Those of a fleet that is short or changing are read anyway, since they may say why.
+	// them for an hour. Those of a fleet that is short, being modified or ended are read anyway, since they may say why.
 	SkipTerminated bool
 	// Ready reports whether an instance is known to be ready. Only the others
 	// cost look-ups of their health, size and price. Nil means that all are.
@@ -83,11 +83,11 @@ type Observation struct {
 	Groups map[string]*Group
 	// Found is nil unless the query has a Search.
 	Found *Found
-	// Instances has the groups' members by id, ended ones included.
+	// Instances has the groups' members by id, ended ones included unless MayLackTerminated is set.
 	Instances map[string]*Instance
-	// SkippedTerminated is set if the query has SkipTerminated, so that Instances may lack some.
-	SkippedTerminated bool
-	// VolumeTags has, by id, those that were asked for and could be read. It may have those of other queries too.
+	// MayLackTerminated is set if the query has SkipTerminated.
+	MayLackTerminated bool
+	// VolumeTags has the tags of each volume that was asked for and could be read, by its id. It may have other queries' volumes too.
 	VolumeTags map[string]map[string]string
 	// ChecksErr is set if status checks or target health could not be read.
 	ChecksErr *Error

@@ -17,7 +17,7 @@ type lastCheck struct {
 	worker      *worker
 	readExpires time.Time
 
-	mu         sync.Mutex // also keeps a thousand calls from each holding a plan at once
+	mu         sync.Mutex // guards authorizer, and keeps a thousand calls from each holding a plan at once
 	authorizer reconcile.Authorizer
 }
 

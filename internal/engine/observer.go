@@ -22,8 +22,9 @@ const (
 	templatesPerSweep = 150
 	// earlyShare lets a read take along workers that have waited most of their time.
 	earlyShare = 2
-	// shortPause is the longest time without a read after which a read on demand may leave terminated instances to the sweeps.
-	shortPause = time.Minute
+	// wholeReadInterval is how long a request goes without a read of its terminated instances before a read on
+	// demand includes them. Sweeps always do, but those of a busy request are overtaken by its writes.
+	wholeReadInterval = time.Minute
 )
 
 // An observer reads one region. Sweeps cover every request; between them, those
@@ -103,7 +104,7 @@ func (o *observer) readOnDemand(ctx context.Context, in lane) {
 		switch {
 		case len(batch) > 0:
 			o.read(ctx, batch, func(i int) reconcile.Extras {
-				return reconcile.Extras{Terminated: time.Since(*batch[i].lastRead.Load()) > shortPause}
+				return reconcile.Extras{Terminated: time.Since(*batch[i].lastWholeRead.Load()) > wholeReadInterval}
 			}, follow)
 			if !sleep(ctx, time.Until(allowed)) {
 				return

@@ -36,6 +36,8 @@ type worker struct {
 	lastRead atomic.Pointer[time.Time]
 	storage  atomic.Pointer[spotdv1.Condition]
 
+	// lastWholeRead, which is never nil, is the last read that left out no terminated instance.
+	lastWholeRead atomic.Pointer[time.Time]
 	// warned is set from when a warning from the queue is stored until the worker next takes a read.
 	warned atomic.Bool
 
@@ -50,6 +52,7 @@ type worker struct {
 func newWorker(e *Engine, t *term, name string) *worker {
 	w := &worker{engine: e, term: t, name: name, inbox: inbox{woken: make(signal, 1), inFlight: map[*cloud.Action]bool{}}}
 	w.lastRead.Store(&time.Time{})
+	w.lastWholeRead.Store(&time.Time{})
 	return w
 }
 
@@ -244,6 +247,9 @@ func (w *worker) noteResult(ctx context.Context, news reconcile.News, wrote bool
 	case err == nil && readSucceeded(news):
 		w.storage.Store(nil)
 		w.lastRead.Store(new(news.Observed.At))
+		if !news.Observed.MayLackTerminated {
+			w.lastWholeRead.Store(new(news.Observed.At))
+		}
 	case err == nil && wrote:
 		w.storage.Store(nil)
 	case err == nil: // it had nothing to store, and no read that might have

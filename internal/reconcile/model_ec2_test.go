@@ -277,7 +277,7 @@ func answer(q cloud.Query, whole *cloud.Observation) *cloud.Observation {
 		return whole
 	}
 	o := *whole
-	o.SkippedTerminated, o.Instances = true, maps.Clone(o.Instances)
+	o.MayLackTerminated, o.Instances = true, maps.Clone(o.Instances)
 	maps.DeleteFunc(o.Instances, func(id string, i *cloud.Instance) bool {
 		g := o.Groups[i.Group]
 		steady := g.State == cloud.GroupActive && g.Targets != nil && g.Fulfilled >= float64(g.Targets.Spot+g.Targets.OnDemand)

@@ -123,17 +123,18 @@ func CanHandOver(r *record.Record) bool {
 
 // An Authorizer makes the last check on actions that can end an instance or delete a volume. The zero value is ready for use.
 type Authorizer struct {
-	// Each volume takes a call of its own, and no such call changes the plan, so they share one for as long as the record stays the same.
-	volumesOf  *record.Record
-	volumePlan actions.Step
+	// Each volume is deleted by a call of its own, and whether it may be depends on the record
+	// alone, not on the time or on samples. So all deletions share a plan until the record changes.
+	plannedFrom *record.Record
+	volumePlan  actions.Step
 }
 
 // Authorize plans from the request's latest record, and fails unless that still
 // asks for the action. The caller sees to it that the last read has not expired.
 func (a *Authorizer) Authorize(env Env, r *record.Record, action cloud.Action) error {
 	if _, deletesVolume := action.(cloud.DeleteVolume); deletesVolume {
-		if a.volumesOf != r {
-			a.volumePlan, a.volumesOf = advance(env, open(env, r)), r
+		if a.plannedFrom != r {
+			a.volumePlan, a.plannedFrom = advance(env, open(env, r)), r
 		}
 		return actions.Authorize(a.volumePlan, action)
 	}

@@ -56,6 +56,19 @@ func TestAnInstanceThatCameAndWentBetweenReadsIsFound(t *testing.T) {
 		s.Pass(16 * time.Second)
 		wantEachLaunchToldOnce(s)
 	})
+	scenario.Run(t, "within a minute if no poll gets through", scenario.Options{PollInterval: time.Hour}, func(s *scenario.Scenario) {
+		s.Reach("capacity: 2")
+		s.Reach("capacity: 1")
+		for i := range int32(14) {
+			s.Scale(2 + i)
+			if s.Pass(10 * time.Second); i == 6 {
+				s.Check(s.Sim.Interrupt(s.Live()[0].ID, 0))
+				launched := s.Launched()
+				s.Check(s.Sim.Interrupt(launched[len(launched)-1].ID, 0))
+			}
+		}
+		wantEachLaunchToldOnce(s)
+	})
 	scenario.Run(t, "by the first read after a start", scenario.Options{PollInterval: time.Minute}, func(s *scenario.Scenario) {
 		comeAndGo(s)
 		s.Restart()

@@ -12,8 +12,8 @@ import (
 // less than attemptTimeout, since the HTTP client may give up on a connection first.
 const hangTime = 20 * time.Second
 
-// A poll is a read that will soon be made again. Once a call in it has hung, it makes no more calls of that
-// action, retries included: no request in the read hears any news, or of the outage, until all its calls are over.
+// A poll is a read that will soon be made again, as those of Poll and Follow are. Once a call in it has hung, it makes no more calls
+// of that action, retries included, because no request gets its result, or hears of the outage, until all the read's calls are over.
 // A nil poll gives up on nothing.
 type poll struct {
 	failures sync.Map // from an action to the cloud.Error with which it hung

@@ -193,7 +193,7 @@ func (s *partRead) observations() []cloud.Observation {
 			return cloud.Observation{At: s.at, Err: e}
 		}
 		o := cloud.Observation{
-			At: s.at, Found: s.search.answer(q), SkippedTerminated: q.SkipTerminated,
+			At: s.at, Found: s.search.answer(q), MayLackTerminated: q.SkipTerminated,
 			Groups: map[string]*cloud.Group{}, Instances: make(map[string]*cloud.Instance, len(q.Instances)),
 		}
 		for _, id := range q.Groups {

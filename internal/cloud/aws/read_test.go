@@ -121,7 +121,7 @@ func TestTerminatedInstancesAreSkippedOnlyWhereTheySayNothing(t *testing.T) {
 		o := r.read(q)
 		expect.Equal(t, "the replacements and the named one", len(o.Instances), 3)
 		expect.Equal(t, "the named one", []any{o.Instances[named].State, o.Instances[named].Cause}, []any{cloud.Terminated, cloud.CauseInterruption})
-		expect.Equal(t, "says so", o.SkippedTerminated, true)
+		expect.Equal(t, "says so", o.MayLackTerminated, true)
 
 		r.Sim.SetCapacity(ec2sim.Capacity{Available: false})
 		expect.NoError(t, r.Sim.Interrupt(r.Sim.World().Instances[2].ID, 0))

@@ -28,8 +28,9 @@ func observeMembers(d *record.Draft, o *cloud.Observation) {
 		switch {
 		case m.Ended():
 			named := group != nil && group.InstanceID == m.ID()
+			forgottenByEC2 := seen == nil && !o.MayLackTerminated && !named
 			// A job must not count it again if a stale read brings it back.
-			forget = seen == nil && !o.SkippedTerminated && !named && !d.Active.Job() && d.OlderThanStaleness(m.EndTime)
+			forget = forgottenByEC2 && !d.Active.Job() && d.OlderThanStaleness(m.EndTime)
 		case seen == nil:
 			forget = observeMissing(d, m, group)
 		case isStale(m, seen):

@@ -59,7 +59,9 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 	}
 	q.TargetGroups = lists.Distinct(q.TargetGroups)
 	q.Prices, q.Listings = typesToPrice(r), listingsOf(r)
-	q.SkipTerminated = !extras.Terminated && len(present) < len(r.Members) && !awaitsTerminated(r)
+	// With no ended member there is little to leave out. With no other, only the ended ones show which platform to price.
+	hasBoth := len(present) > 0 && len(present) < len(r.Members)
+	q.SkipTerminated = !extras.Terminated && hasBoth && !needsTerminated(r)
 	for _, m := range present {
 		if unlisted[m.Instance.Group] || q.SkipTerminated {
 			q.Instances = append(q.Instances, cloud.InstanceRef{ID: m.Instance.Id, Group: m.Instance.Group})
@@ -87,8 +89,8 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 	return q
 }
 
-// awaitsTerminated reports whether the next decision may depend on an instance that ended before any read showed it.
-func awaitsTerminated(r *record.Record) bool {
+// needsTerminated reports whether the next decision may depend on an instance that ended before any read showed it.
+func needsTerminated(r *record.Record) bool {
 	return r.Recovering() || slices.ContainsFunc(r.Progress.Groups, func(g *statepb.Group) bool { return record.LaunchesOnce(g) || g.GapTime != nil })
 }
 
