@@ -89,6 +89,8 @@ type Observation struct {
 	MayLackTerminated bool
 	// VolumeTags has the tags of each volume that was asked for and could be read, by its id. It may have other queries' volumes too.
 	VolumeTags map[string]map[string]string
+	// VolumeTagsErr is set if some of those could not be read.
+	VolumeTagsErr *Error
 	// ChecksErr is set if status checks or target health could not be read.
 	ChecksErr *Error
 	// TargetGroups has, by ARN, those that were asked for and could be read. One

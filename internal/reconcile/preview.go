@@ -22,7 +22,9 @@ type Refreshed struct {
 	Record *record.Record
 	// Drift is what others have changed in EC2.
 	Drift []*spotdv1.Condition
-	// NeedsRead is set if it takes another read to tell drift from a stale view.
+	// Warnings tell of what could not be read.
+	Warnings []*spotdv1.Condition
+	// NeedsRead is set if it takes another read to tell drift from a stale view, or a call is worth a second try.
 	NeedsRead bool
 
 	// uncounted is the Spot capacity that runs on after a rebalance that spotd has not heard of.
@@ -47,11 +49,19 @@ func Refresh(env Env, r *record.Record, reads []*cloud.Observation) Refreshed {
 			drift = append(drift, &spotdv1.Condition{Reason: spotdv1.Reason_REASON_DRIFT, Message: event.Message, Fix: observe.FixedBySpotd, WaitingHelps: true, Since: d.Stamp()})
 		}
 	}
-	var uncounted float64
+	// One read that lacks the tags of volumes is made up for.
+	lacking := len(lists.Filter(reads, func(o *cloud.Observation) bool { return o.VolumeTagsErr != nil }))
+	refreshed := Refreshed{Drift: drift, NeedsRead: len(reads) < record.ConfirmationReads+min(lacking, 1) && observe.Unconfirmed(d)}
 	if len(reads) > 0 {
-		uncounted = uncountedIn(d, reads[len(reads)-1])
+		last := reads[len(reads)-1]
+		refreshed.uncounted = uncountedIn(d, last)
+		if failure := observe.FailureOf(d, last.VolumeTagsErr); failure != nil {
+			refreshed.Warnings = []*spotdv1.Condition{status.UnreadVolumeTags(d, failure)}
+			refreshed.NeedsRead = refreshed.NeedsRead || lacking == 1 && record.IsTransient(failure)
+		}
 	}
-	return Refreshed{Record: d.Close(), Drift: drift, uncounted: uncounted, NeedsRead: len(reads) < record.ConfirmationReads && observe.Unconfirmed(d)}
+	refreshed.Record = d.Close()
+	return refreshed
 }
 
 // uncountedIn returns what rebalancing fleets run beyond their targets and leave out of
@@ -118,7 +128,7 @@ func (r Refreshed) Preview(env Env, after *record.Record, prices *Prices) Foreca
 		}
 	}
 	c.addInstances(f.Impact, pricing)
-	f.Warnings = slices.Concat(priceCapWarning(c.after, pricing), ambiguousPriceWarning(c.after), costCapWarning(c.after, f.Impact, pricing))
+	f.Warnings = slices.Concat(r.Warnings, priceCapWarning(c.after, pricing), ambiguousPriceWarning(c.after), costCapWarning(c.after, f.Impact, pricing))
 	c.addGroups(f.Impact)
 	if g := c.after.Goal; g.Placement != nil {
 		addObjectiveCost(f.Impact, c.after.Draft, pricing, g.Spares(), float64(g.Fallback))

@@ -256,8 +256,8 @@ func (m Leaving) EndedBySpotd() bool {
 	return m.Ending() || cancelled || !d.Passed(m.TerminateTime, CallLife)
 }
 
-// End notes that it has been terminated, and says why and what it leaves behind.
-func (m Leaving) End() {
+// End notes that it has been terminated, and says why and what it leaves behind. The time is EC2's, or zero if that gives none.
+func (m Leaving) End(at time.Time) {
 	i := m.Edit().Instance
 	why := i.StateReason
 	if m.Retirement != NotRetired && m.EndedBySpotd() {
@@ -272,6 +272,9 @@ func (m Leaving) End() {
 		m.draft.Progress.DiskLoss = &statepb.DiskLoss{Instance: i.Id, Time: m.draft.Stamp(), Reason: why}
 	}
 	i.EndTime, i.EndReason = m.draft.Stamp(), strings.Join(parts, "; ")
+	if !at.IsZero() && at.Before(m.draft.Now) {
+		i.EndTime = timestamppb.New(at)
+	}
 	switch m.Hook {
 	case HookConfirmed:
 		parts = append(parts, "its drain was confirmed")

@@ -89,3 +89,19 @@ func TestAJobReadsEveryInstance(t *testing.T) {
 		expect.Equal(s.T, "reads that left instances out", listingsWithoutTerminated(s), 0)
 	})
 }
+
+func TestAnEndThatIsSeenLateHasEC2sTime(t *testing.T) {
+	t.Parallel()
+	scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) {
+		s.Reach("capacity: 1")
+		s.Stop()
+		s.Pass(time.Minute)
+		victim := s.Live()[0].ID
+		s.Check(s.Sim.Interrupt(victim, 0))
+		s.Pass(10 * time.Minute)
+		s.Start()
+		s.Pass(time.Minute)
+		listed := scenario.Must(s.API().ListInstances(s.T.Context(), &spotdv1.ListInstancesRequest{Name: s.Name, WithEnded: true}))(s.T)
+		expect.Equal(s.T, "end", listed.Instances[0].EndTime.AsTime(), s.Instance(victim).EndedAt.Truncate(time.Second))
+	})
+}

@@ -1814,7 +1814,8 @@ type Instance struct {
 	// The ids of the volumes that it was launched with, and of its persistent
 	// ones. Set only by ListInstances.
 	Volumes []string `protobuf:"bytes,27,rep,name=volumes,proto3" json:"volumes,omitempty"`
-	// When spotd first saw that it had ended.
+	// When it began to shut down. If EC2 does not say, it is when spotd first
+	// saw that it had ended.
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,28,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	// Why it ended, in words; empty until it has.
 	EndReason string `protobuf:"bytes,29,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`

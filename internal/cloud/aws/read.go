@@ -41,7 +41,8 @@ type partRead struct {
 	queries   []cloud.Query
 	instances map[string]*cloud.Instance
 	// volumeTags are by the volume's id.
-	volumeTags map[string]map[string]string
+	volumeTags    map[string]map[string]string
+	volumeTagsErr error
 }
 
 // FleetTags has the tag by which EC2 marks the members of each kind of fleet.
@@ -159,7 +160,7 @@ func (s *partRead) readVolumeTags(ctx context.Context) {
 	for _, q := range s.queries {
 		ids = append(ids, q.VolumeTags...)
 	}
-	s.volumeTags, _ = describeVolumesAs(observedFields.In(optional(ctx)), s.reader.api, ids, s.interner.volumeTags)
+	s.volumeTags, s.volumeTagsErr = describeVolumesAs(observedFields.In(optional(ctx)), s.reader.api, ids, s.interner.volumeTags)
 }
 
 // named returns the instances that a query or its Spot Instance requests name.

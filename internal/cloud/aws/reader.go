@@ -65,9 +65,9 @@ func (r *reader) read(ctx context.Context, queries []cloud.Query, each func(int,
 		volumeTags.Wait()
 		warnings.Wait()
 		part.markWarned()
-		for _, o := range observations {
-			if o.Err == nil {
-				o.VolumeTags = part.volumeTags
+		for i, o := range observations {
+			if o.Err == nil && len(queries[i].VolumeTags) > 0 {
+				o.VolumeTags, o.VolumeTagsErr = part.volumeTags, asError(part.volumeTagsErr)
 			}
 			each(answered, o)
 			answered++

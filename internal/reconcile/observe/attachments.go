@@ -25,7 +25,7 @@ const modifyPatience = 15 * time.Minute
 func observeAttachments(d *record.Draft, o *cloud.Observation) {
 	seen := o.Attachments
 	if seen.Err.GetClass() != d.Progress.AttachmentsFailure.GetClass() {
-		d.Progress.AttachmentsFailure = failureOf(d, seen.Err)
+		d.Progress.AttachmentsFailure = FailureOf(d, seen.Err)
 	}
 	if seen.Err != nil {
 		return

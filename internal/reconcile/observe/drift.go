@@ -22,7 +22,7 @@ const (
 const unmatchedDrift = "unmatched"
 
 // FixedBySpotd is the fix of drift that the policy repairs.
-const FixedBySpotd = "none needed: spotd puts it back"
+const FixedBySpotd = "spotd puts it back by itself"
 
 const (
 	fixByRepair  = "set on_drift: repair to have spotd put it back"
@@ -86,11 +86,10 @@ func findDrift(d *record.Draft, o *cloud.Observation) {
 	for _, missing := range o.MissingTemplates {
 		c.compareTemplate(missing)
 	}
-	if old := findByKey(before, templateDrift); old != nil && !o.TemplatesRead && len(templatesOf(&d.Record)) > 0 {
-		d.Progress.Drift = append(d.Progress.Drift, old)
-	}
-	if old := findByKey(before, aliasDrift); old != nil && o.AliasVersions == nil && slices.ContainsFunc(d.Groups, (*record.Group).FollowsAlias) {
-		d.Progress.Drift = append(d.Progress.Drift, old)
+	for _, old := range before {
+		if isUnread(d, old, o) && !slices.ContainsFunc(c.found, func(diff *difference) bool { return diff.key == old.Key }) {
+			d.Progress.Drift = append(d.Progress.Drift, old)
+		}
 	}
 
 	for _, diff := range c.found {
@@ -107,6 +106,19 @@ func findDrift(d *record.Draft, o *cloud.Observation) {
 			d.Progress.Drift = append(d.Progress.Drift, drift)
 		}
 	}
+}
+
+// isUnread reports whether a read lacks the part that would show if some drift is still there.
+func isUnread(d *record.Draft, drift *statepb.Drift, o *cloud.Observation) bool {
+	switch drift.Key {
+	case templateDrift:
+		return !o.TemplatesRead && len(templatesOf(&d.Record)) > 0
+	case aliasDrift:
+		return o.AliasVersions == nil && slices.ContainsFunc(d.Groups, (*record.Group).FollowsAlias)
+	case volumeTagsDrift:
+		return (o.VolumeTags == nil || o.VolumeTagsErr != nil) && len(taggedVolumesOf(&d.Record)) > 0
+	}
+	return false
 }
 
 func findByKey(list []*statepb.Drift, key string) *statepb.Drift {

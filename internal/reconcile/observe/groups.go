@@ -100,7 +100,7 @@ func observeEnd(d *record.Draft, g *record.Group, seen *cloud.Group) {
 	cause := record.Verdict(record.PoolsOf(g.Config), troublesOf(d, g, seen))
 	failed := g.Open() && (seen.State == cloud.GroupFailed || !g.Launched && cause.GetClass() == cloud.Quota)
 	if failed {
-		noteFailedGroup(d, g, cmp.Or(cause, failureOf(d, &cloud.Error{Class: cloud.Unknown, Code: seen.StatusCode, Message: g.ID() + " is " + seen.StateName})))
+		noteFailedGroup(d, g, cmp.Or(cause, FailureOf(d, &cloud.Error{Class: cloud.Unknown, Code: seen.StatusCode, Message: g.ID() + " is " + seen.StateName})))
 	}
 	copyGroupFacts(g, seen)
 	g.SeeEnded(failed)

@@ -87,7 +87,7 @@ func observeMissing(d *record.Draft, m *record.Member, group *cloud.Group) (forg
 	endMissingRun(m, m.Confirmation.Since.AsTime())
 	instance := m.Edit().Instance
 	instance.State, instance.StateReason = string(cloud.Terminated), "EC2 no longer lists it"
-	m.Leaving().End()
+	m.Leaving().End(time.Time{})
 	return !certain
 }
 
@@ -208,7 +208,7 @@ func noteState(d *record.Draft, m *record.Member, seen *cloud.Instance) {
 			m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_STOPPED, "stopped: "+cmp.Or(seen.StateReason, "EC2 gives no reason"))
 		}
 	case cloud.Terminated:
-		m.Leaving().End()
+		m.Leaving().End(seen.StopTime)
 	}
 }
 

@@ -56,7 +56,7 @@ func Apply(d *record.Draft, news News) {
 	d.ReadAt, o = o.At, inRequestUnits(d, o)
 	noteReturn(d, news.LastRead)
 	if o.ChecksErr.GetClass() != d.Progress.ChecksFailure.GetClass() {
-		d.Progress.ChecksFailure = failureOf(d, o.ChecksErr)
+		d.Progress.ChecksFailure = FailureOf(d, o.ChecksErr)
 	}
 	gap := gapBefore(d, news.LastRead)
 	checkClaims(d, o)
@@ -75,8 +75,8 @@ func Apply(d *record.Draft, news News) {
 	findDrift(d, o)
 }
 
-// failureOf returns an error for storing, or nil for none.
-func failureOf(d *record.Draft, err *cloud.Error) *statepb.Failure {
+// FailureOf returns an error for storing, or nil for none.
+func FailureOf(d *record.Draft, err *cloud.Error) *statepb.Failure {
 	if err == nil {
 		return nil
 	}
@@ -112,7 +112,7 @@ func noteReachability(d *record.Draft, err *cloud.Error, lastRead time.Time) {
 	if err.Class == cloud.Unavailable && p.FailedReads.Reads < 2 || old != nil && err.Code == old.Code && err.Class == old.Class {
 		return
 	}
-	p.ReadFailure = failureOf(d, err)
+	p.ReadFailure = FailureOf(d, err)
 	if p.ReadFailure.Since = old.GetSince(); old == nil {
 		// After a restart, the last thing that spotd stored is the best guess.
 		p.ReadFailure.Since = record.LastOf(timestamppb.New(lastRead), p.WriteTime, d.Request.CreateTime)

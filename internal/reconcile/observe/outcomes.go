@@ -127,7 +127,7 @@ func applyCreate(d *record.Draft, a cloud.Create, o cloud.Outcome) {
 		// That EC2 refuses a repeat does not prove that it refused the first call.
 		// A refusal that may pass, such as a template too new to show, is worth more repeats.
 		answered := o.Err.Class != cloud.Unavailable && o.Err.Class != cloud.Credentials
-		intent.Refused = record.IsRefusal(failureOf(d, o.Err)) || answered && a.LastLook
+		intent.Refused = record.IsRefusal(FailureOf(d, o.Err)) || answered && a.LastLook
 		return
 	}
 	d.Progress.Intents = slices.Delete(d.Progress.Intents, i, i+1)
@@ -229,7 +229,7 @@ func applyTag(d *record.Draft, a cloud.Tag, o cloud.Outcome) {
 		case a.Purpose == cloud.TagKeptVolumes && reachedAll(m.Instance.KeptVolumes):
 			m.Edit().KeptVolumesTagged = true
 		// A claim is not worth retrying on a group that has no room for the tag.
-		case a.Purpose == cloud.TagToClaim && (o.Reached(id) || !record.IsTransient(failureOf(d, o.Err))):
+		case a.Purpose == cloud.TagToClaim && (o.Reached(id) || !record.IsTransient(FailureOf(d, o.Err))):
 			g.Claim = a.Set[cloud.TagClaim]
 		case a.Purpose == cloud.TagToDisown && o.Reached(id) && g != nil:
 			g.Tagging = nil

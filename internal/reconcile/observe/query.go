@@ -75,10 +75,8 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 		q.Volumes = append(q.Volumes, lists.Map(slot.Volumes, (*statepb.Volume).GetId)...)
 	}
 	q.Addresses = lists.Distinct(slices.Concat(r.Desired.Request.Spec.ElasticIps, lists.Map(r.Progress.Addresses, (*statepb.Address).GetId)))
-	if (extras.VolumeTags || findByKey(r.Progress.Drift, volumeTagsDrift) != nil) && r.TagsVolumes() {
-		for _, m := range present {
-			q.VolumeTags = append(q.VolumeTags, m.Volumes...)
-		}
+	if extras.VolumeTags || findByKey(r.Progress.Drift, volumeTagsDrift) != nil {
+		q.VolumeTags = taggedVolumesOf(r)
 	}
 	q.TemplateVersions = q.TemplateVersions || findByKey(r.Progress.Drift, templateDrift) != nil ||
 		slices.ContainsFunc(r.Progress.Retries, blamesTemplate)
@@ -129,6 +127,16 @@ func needsNoDetails(m *statepb.Member, clock record.Clock) bool {
 	priced := m.Instance.HourlySpotPrice != 0 || m.Instance.OnDemand || clock.Passed(m.JoinTime, record.MaxStaleness)
 	known := m.Readiness == record.Ready && m.Checks == record.ChecksPassed && m.Blueprint != 0 && priced
 	return known || m.Retirement != record.NotRetired || m.EndTime != nil
+}
+
+// taggedVolumesOf returns the volumes of a request's instances, if they should have tags.
+func taggedVolumesOf(r *record.Record) (ids []string) {
+	if r.TagsVolumes() {
+		for _, m := range r.Members {
+			ids = append(ids, m.Volumes...)
+		}
+	}
+	return ids
 }
 
 // templatesOf returns the launch templates that a request's fleets use, or would.

@@ -60,11 +60,11 @@ func applyOutcomes(d *record.Draft, outcomes []cloud.Outcome) {
 			d.Progress.Retries = slices.DeleteFunc(d.Progress.Retries, func(r *statepb.Retry) bool { return r == done })
 		case o.Err != nil && o.Err.Class != cloud.Withheld:
 			if failed[key] == nil {
-				failed[key] = noteFailure(d, key, failureOf(d, o.Err), len(o.Err.Unknown) > 0)
+				failed[key] = noteFailure(d, key, FailureOf(d, o.Err), len(o.Err.Unknown) > 0)
 				failed[key].RefusedTarget = refusedTarget(o)
 			}
 			if create, ok := o.Action.(cloud.Create); ok && create.Intent.GetInstances() != nil {
-				tryOtherPools(d, failed[key], create.Intent.GetInstances().Pool, failureOf(d, o.Err))
+				tryOtherPools(d, failed[key], create.Intent.GetInstances().Pool, FailureOf(d, o.Err))
 			}
 		}
 	}

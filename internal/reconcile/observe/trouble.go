@@ -66,7 +66,7 @@ func troublesOf(d *record.Draft, g *record.Group, seen *cloud.Group) (troubles [
 		if trouble.At.Before(g.TroubleAfter.AsTime()) {
 			continue
 		}
-		f := failureOf(d, trouble.Error)
+		f := FailureOf(d, trouble.Error)
 		if f.OnlyIn = trouble.OnlyIn; contradicts(f, g.Shape, record.PoolsOf(g.Sent())) {
 			f.Class = cloud.Unknown
 		}
@@ -135,7 +135,7 @@ func noteLoss(d *record.Draft, m *record.Member, cause cloud.Cause) {
 			outcome.Interrupted++
 		}
 		if code, _, _ := strings.Cut(reason, ":"); !d.Passed(m.StartTime, record.Infancy) && m.Current() {
-			d.CoolDown(m.Pool(), failureOf(d, &cloud.Error{Class: launchFailures[cause], Code: code, Message: reason}))
+			d.CoolDown(m.Pool(), FailureOf(d, &cloud.Error{Class: launchFailures[cause], Code: code, Message: reason}))
 		}
 	}
 }

@@ -88,6 +88,16 @@ func unreachable(d *record.Draft) *spotdv1.Condition {
 	return c
 }
 
+// UnreadVolumeTags is a plan's warning that it could not look for drift in the tags of volumes.
+func UnreadVolumeTags(d *record.Draft, f *statepb.Failure) *spotdv1.Condition {
+	c := explain(d, f)
+	if record.IsTransient(f) {
+		c.Reason, c.Fix = spotdv1.Reason_REASON_UNREACHABLE, "plan again later"
+	}
+	c.Message = "this plan may miss drift in the tags of volumes: " + c.Message
+	return c
+}
+
 // machineCalls are those that only stops, starts, volumes and Elastic IPs need.
 var machineCalls = []string{"StopInstances", "StartInstances", "CreateVolume", "AttachVolume", "ModifyVolume", "DeleteVolume", "DescribeAddresses", "AssociateAddress", "DisassociateAddress"}
 
