@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -56,6 +57,7 @@ func (i *interceptor) install(stack *middleware.Stack) error {
 	return errors.Join(
 		stack.Initialize.Add(middleware.InitializeMiddlewareFunc("spotd.Interceptor", i.call), middleware.Before),
 		stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("spotd.Send", checkAndSend), middleware.After),
+		stack.Build.Add(middleware.BuildMiddlewareFunc("spotd.PlainBody", withPlainBody), middleware.After),
 	)
 }
 
@@ -126,6 +128,18 @@ func (i *interceptor) attempt(ctx context.Context, action string, send func(cont
 		i.onCall(call)
 	}
 	return e, again
+}
+
+// withPlainBody hides the WriteTo method of a request's body. The SDK closes the body when the reply starts, and its WriteTo
+// then fails. If net/http has yet to check that the body is at its end, it takes that for an error, and closes the connection in mid-reply.
+func withPlainBody(ctx context.Context, in middleware.BuildInput, next middleware.BuildHandler) (_ middleware.BuildOutput, _ middleware.Metadata, err error) {
+	request := in.Request.(*smithyhttp.Request)
+	if body, ok := request.GetStream().(io.ReadSeeker); ok {
+		if in.Request, err = request.SetStream(struct{ io.ReadSeeker }{body}); err != nil {
+			return middleware.BuildOutput{}, middleware.Metadata{}, err
+		}
+	}
+	return next.HandleBuild(ctx, in)
 }
 
 type sendTraceKey struct{}

@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"sync"
@@ -152,5 +153,27 @@ func TestOnCallHearsOfEveryAttempt(t *testing.T) {
 			{Region: "eu-west-2", Action: "DescribeSpotPriceHistory", Throttled: true, Code: "RequestLimitExceeded"},
 			{Region: "eu-west-2", Action: "DescribeSpotPriceHistory"},
 		})
+	})
+}
+
+// A bodyKeeper remembers the body of the last request that it sent.
+type bodyKeeper struct {
+	http.RoundTripper
+	body io.Reader
+}
+
+func (k *bodyKeeper) RoundTrip(r *http.Request) (*http.Response, error) {
+	k.body = r.Body
+	return k.RoundTripper.RoundTrip(r)
+}
+
+// On a busy machine, net/http may check for the end of a request's body only after the reply has begun. If that check fails, it cuts the reply short.
+func TestARequestsBodyEndsCleanlyAfterItsReplyHasBegun(t *testing.T) {
+	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
+		keeper := &bodyKeeper{RoundTripper: r.Sim.Client().Transport}
+		account := expect.Must(Connect(t.Context(), Options{Sandbox: &http.Client{Transport: keeper}}))
+		account.Region(account.DefaultRegion()).Read(t.Context(), []cloud.Query{{Instances: []cloud.InstanceRef{{ID: unknownID}}}})
+		_, err := io.Copy(io.Discard, keeper.body)
+		expect.NoError(t, err)
 	})
 }
