@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
+	"github.com/spotd-project/spotd/internal/lists"
 )
 
 // userDataFile is the one key that is no field: the daemon never reads files.
@@ -132,7 +133,17 @@ func unknownKey(message protoreflect.MessageDescriptor, key string) string {
 	if near {
 		return fmt.Sprintf("unknown field; did you mean %s?", name)
 	}
+	// Among names that are all far off, a word in common says more than the number of letters that differ.
+	if related := lists.Filter(known, func(name string) bool { return sharesWord(key, name) }); len(related) > 0 {
+		name, _ = nearest(key, related)
+	}
 	return "unknown field; the nearest is " + name
+}
+
+// sharesWord reports whether typed contains a word of the last part of a path. Words as short as "on" and "max" do not count.
+func sharesWord(typed, path string) bool {
+	words := strings.Split(path[strings.LastIndex(path, ".")+1:], "_")
+	return slices.ContainsFunc(words, func(word string) bool { return len(word) > 3 && strings.Contains(fold(clip(typed)), word) })
 }
 
 // nearest returns the known name that is most like typed, and whether it is

@@ -105,6 +105,7 @@ var refusals = []struct{ name, text, want string }{
 	{"user data for a file's name", inSpec("launch: {user_data_file: echo SECRET}"), "for the text itself, use user_data"},
 	{"a misplaced key", inSpec("image: ami-1"), "3:3: a: spec.image: unknown field here; did you mean spec.launch.image?"},
 	{"a key like no other", inSpec("drain: {zzz: }"), "spec.drain.zzz: unknown field; the nearest is timeout"},
+	{"a key with one word of a field", inSpec("on_interruption: stop"), "spec.on_interruption: unknown field; the nearest is interruption_behavior"},
 	{"a key like none of many", inSpec("zzz: 1\n  zzzz: 1"), "spec.zzz: unknown field; the nearest is kind\n"},
 	{"x- below the top", inSpec("x-note: 1"), "spec.x-note: unknown field"},
 	{"a repeated key", inSpec("max_price: 1\n  maxPrice: 2"), `4:3: a: spec: "maxPrice" is given twice, first on line 3`},
