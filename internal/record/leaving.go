@@ -256,7 +256,7 @@ func (m Leaving) EndedBySpotd() bool {
 	return m.Ending() || cancelled || !d.Passed(m.TerminateTime, CallLife)
 }
 
-// End notes that it has been terminated, and says why and what it leaves behind. The time is EC2's, or zero if that gives none.
+// End notes that it has been terminated, and says why and what it leaves behind. At is when EC2 says that it ended, or zero.
 func (m Leaving) End(at time.Time) {
 	i := m.Edit().Instance
 	why := i.StateReason
@@ -272,7 +272,7 @@ func (m Leaving) End(at time.Time) {
 		m.draft.Progress.DiskLoss = &statepb.DiskLoss{Instance: i.Id, Time: m.draft.Stamp(), Reason: why}
 	}
 	i.EndTime, i.EndReason = m.draft.Stamp(), strings.Join(parts, "; ")
-	if !at.IsZero() && at.Before(m.draft.Now) {
+	if at.After(m.SeenStoppedTime.AsTime()) && at.Before(m.draft.Now) { // an earlier time is that of its stop
 		i.EndTime = timestamppb.New(at)
 	}
 	switch m.Hook {
@@ -291,7 +291,7 @@ func (m Leaving) End(at time.Time) {
 		parts = append(parts, "it leaves behind "+strings.Join(i.KeptVolumes, ", "))
 	}
 	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED, "ended: "+strings.Join(parts, "; "))
-	// What stays is enough to know it again in a stale read, and to put its running time right.
+	// What stays is enough to know it again in a stale read, and to put its running time right. This EndTime is when spotd saw the end.
 	m.Member.Member, m.copied = &statepb.Member{
 		Instance: &spotdv1.Instance{Id: i.Id, Group: i.Group, State: terminated, Type: i.Type, Zone: i.Zone, OnDemand: i.OnDemand},
 		EndTime:  m.draft.Stamp(), Platform: m.Platform, RunStart: m.RunStart, RunEnd: m.RunEnd, RunEndGuessed: m.RunEndGuessed,

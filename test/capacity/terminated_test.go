@@ -1,13 +1,17 @@
 package capacity
 
 import (
+	"io"
 	"maps"
+	"net/http"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
 
 	spotdv1 "github.com/spotd-project/spotd/gen/spotd/v1"
 	"github.com/spotd-project/spotd/internal/ec2sim"
+	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
 	"github.com/spotd-project/spotd/internal/expect"
 	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/test/internal/scenario"
@@ -103,5 +107,27 @@ func TestAnEndThatIsSeenLateHasEC2sTime(t *testing.T) {
 		s.Pass(time.Minute)
 		listed := scenario.Must(s.API().ListInstances(s.T.Context(), &spotdv1.ListInstancesRequest{Name: s.Name, WithEnded: true}))(s.T)
 		expect.Equal(s.T, "end", listed.Instances[0].EndTime.AsTime(), s.Instance(victim).EndedAt.Truncate(time.Second))
+	})
+}
+
+func TestTheTimeOfAStopIsNotTakenForTheEnd(t *testing.T) {
+	t.Parallel()
+	scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) {
+		s.Reach("kind: spot-instance", "capacity: 1", "interruption_behavior: stop")
+		victim, stopTime := s.Live()[0].ID, time.Now().UTC().Format(time.DateTime)
+		s.Outsider.Stop(victim)
+		s.Pass(time.Hour)
+		transition := regexp.MustCompile(`\([^)]* GMT\)`)
+		s.Link.InterceptAction("DescribeInstances", func(c *simtest.Call) (*http.Response, error) {
+			reply := expect.Must(c.Send())
+			defer reply.Body.Close()
+			return c.Answer(transition.ReplaceAllString(string(expect.Must(io.ReadAll(reply.Body))), "("+stopTime+" GMT)"))
+		})
+		ended := time.Now()
+		s.Outsider.Terminate(victim)
+		s.Pass(time.Minute)
+		listed := scenario.Must(s.API().ListInstances(s.T.Context(), &spotdv1.ListInstancesRequest{Name: s.Name, WithEnded: true}))(s.T)
+		got := lists.Find(listed.Instances, func(i *spotdv1.Instance) bool { return i.Id == victim })
+		expect.Equal(s.T, "the end is before the termination", got.EndTime.AsTime().Before(ended), false)
 	})
 }
