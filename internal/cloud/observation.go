@@ -85,9 +85,10 @@ type Observation struct {
 	Found *Found
 	// Instances has the groups' members by id, ended ones included unless MayLackTerminated is set.
 	Instances map[string]*Instance
-	// MayLackTerminated is set if the query has SkipTerminated.
+	// MayLackTerminated is set if the read may have left out terminated instances, as the query's SkipTerminated allows.
 	MayLackTerminated bool
 	// VolumeTags has the tags of each volume that was asked for and could be read, by its id. It may have other queries' volumes too.
+	// It is nil if the query asked for none.
 	VolumeTags map[string]map[string]string
 	// VolumeTagsErr is set if some of those could not be read.
 	VolumeTagsErr *Error

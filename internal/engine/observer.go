@@ -22,8 +22,8 @@ const (
 	templatesPerSweep = 150
 	// earlyShare lets a read take along workers that have waited most of their time.
 	earlyShare = 2
-	// wholeReadInterval is how long a request goes without a read of its terminated instances before a read on
-	// demand includes them. Sweeps always do, but those of a busy request are overtaken by its writes.
+	// wholeReadInterval is how long a request goes without a read of its terminated instances before a read on demand
+	// stands in for a sweep. A read that began before a write is dropped, so a busy request can lose every sweep.
 	wholeReadInterval = time.Minute
 )
 
@@ -104,7 +104,8 @@ func (o *observer) readOnDemand(ctx context.Context, in lane) {
 		switch {
 		case len(batch) > 0:
 			o.read(ctx, batch, func(i int) reconcile.Extras {
-				return reconcile.Extras{Terminated: time.Since(*batch[i].lastWholeRead.Load()) > wholeReadInterval}
+				whole := time.Since(*batch[i].lastWholeRead.Load()) > wholeReadInterval
+				return reconcile.Extras{Terminated: whole, VolumeTags: whole && batch[i].volumeTagsDue.Load()}
 			}, follow)
 			if !sleep(ctx, time.Until(allowed)) {
 				return
@@ -143,10 +144,15 @@ func (o *observer) sweep(ctx context.Context) {
 		o.mu.Lock()
 		batch := slices.SortedFunc(maps.Keys(o.workers), func(a, b *worker) int { return strings.Compare(a.name, b.name) })
 		o.mu.Unlock()
+		if count%auditSweeps == 0 {
+			for _, w := range batch {
+				w.volumeTagsDue.Store(true)
+			}
+		}
 		turns := (len(batch) + templatesPerSweep - 1) / templatesPerSweep
 		extras := func(i int) reconcile.Extras {
 			return reconcile.Extras{
-				Terminated: true, VolumeTags: count%auditSweeps == 0,
+				Terminated: true, VolumeTags: batch[i].volumeTagsDue.Load(),
 				Templates: i/templatesPerSweep == count%turns, TemplateVersions: i == count%len(batch),
 			}
 		}

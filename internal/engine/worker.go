@@ -38,6 +38,8 @@ type worker struct {
 
 	// lastWholeRead, which is never nil, is the last read that left out no terminated instance.
 	lastWholeRead atomic.Pointer[time.Time]
+	// volumeTagsDue is set from when it is their turn to be read until the worker takes a read that asked for them.
+	volumeTagsDue atomic.Bool
 	// warned is set from when a warning from the queue is stored until the worker next takes a read.
 	warned atomic.Bool
 
@@ -249,6 +251,9 @@ func (w *worker) noteResult(ctx context.Context, news reconcile.News, wrote bool
 		w.lastRead.Store(new(news.Observed.At))
 		if !news.Observed.MayLackTerminated {
 			w.lastWholeRead.Store(new(news.Observed.At))
+		}
+		if news.Observed.VolumeTags != nil {
+			w.volumeTagsDue.Store(false)
 		}
 	case err == nil && wrote:
 		w.storage.Store(nil)

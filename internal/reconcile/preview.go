@@ -49,19 +49,34 @@ func Refresh(env Env, r *record.Record, reads []*cloud.Observation) Refreshed {
 			drift = append(drift, &spotdv1.Condition{Reason: spotdv1.Reason_REASON_DRIFT, Message: event.Message, Fix: observe.FixedBySpotd, WaitingHelps: true, Since: d.Stamp()})
 		}
 	}
-	// One read that lacks the tags of volumes is made up for.
-	lacking := len(lists.Filter(reads, func(o *cloud.Observation) bool { return o.VolumeTagsErr != nil }))
-	refreshed := Refreshed{Drift: drift, NeedsRead: len(reads) < record.ConfirmationReads+min(lacking, 1) && observe.Unconfirmed(d)}
+	refreshed := Refreshed{Drift: drift}
 	if len(reads) > 0 {
-		last := reads[len(reads)-1]
-		refreshed.uncounted = uncountedIn(d, last)
-		if failure := observe.FailureOf(d, last.VolumeTagsErr); failure != nil {
-			refreshed.Warnings = []*spotdv1.Condition{status.UnreadVolumeTags(d, failure)}
-			refreshed.NeedsRead = refreshed.NeedsRead || lacking == 1 && record.IsTransient(failure)
-		}
+		refreshed.uncounted = uncountedIn(d, reads[len(reads)-1])
 	}
+	refreshed.NeedsRead, refreshed.Warnings = assessReads(d, reads)
 	refreshed.Record = d.Close()
 	return refreshed
+}
+
+// assessReads reports whether a plan needs another read, and returns what it must warn of if it gets none.
+func assessReads(d *record.Draft, reads []*cloud.Observation) (needsRead bool, warnings []*spotdv1.Condition) {
+	unconfirmed := observe.Unconfirmed(d)
+	lost := lists.Filter(reads, func(o *cloud.Observation) bool { return o.VolumeTagsErr != nil })
+	if len(lost) == 0 {
+		return unconfirmed && len(reads) < record.ConfirmationReads, nil
+	}
+	failure := observe.FailureOf(d, lost[len(lost)-1].VolumeTagsErr)
+	lastIsLost := reads[len(reads)-1].VolumeTagsErr != nil
+	if lastIsLost || unconfirmed {
+		warning := status.UnreadVolumeTags(d, failure)
+		if record.IsTransient(failure) {
+			warning.Fix = "plan again later"
+		}
+		warnings = append(warnings, warning)
+	}
+	// A plan makes one extra read in place of the first that lost the tags of volumes, and no more.
+	retry := lastIsLost && len(lost) == 1 && record.IsTransient(failure)
+	return retry || unconfirmed && len(reads) < record.ConfirmationReads+1, warnings
 }
 
 // uncountedIn returns what rebalancing fleets run beyond their targets and leave out of

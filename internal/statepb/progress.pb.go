@@ -64,6 +64,8 @@ type Progress struct {
 	ReadFailure *Failure `protobuf:"bytes,26,opt,name=read_failure,json=readFailure,proto3" json:"read_failure,omitempty"`
 	// Why status checks or target health cannot be read.
 	ChecksFailure *Failure `protobuf:"bytes,27,opt,name=checks_failure,json=checksFailure,proto3" json:"checks_failure,omitempty"`
+	// Why the tags of volumes cannot be read.
+	VolumeTagsFailure *Failure `protobuf:"bytes,43,opt,name=volume_tags_failure,json=volumeTagsFailure,proto3" json:"volume_tags_failure,omitempty"`
 	// How many client tokens have been made.
 	Tokens int64 `protobuf:"varint,22,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// The last restore that has been allowed for.
@@ -297,6 +299,13 @@ func (x *Progress) GetReadFailure() *Failure {
 func (x *Progress) GetChecksFailure() *Failure {
 	if x != nil {
 		return x.ChecksFailure
+	}
+	return nil
+}
+
+func (x *Progress) GetVolumeTagsFailure() *Failure {
+	if x != nil {
+		return x.VolumeTagsFailure
 	}
 	return nil
 }
@@ -1607,7 +1616,7 @@ var File_progress_proto protoreflect.FileDescriptor
 
 const file_progress_proto_rawDesc = "" +
 	"\n" +
-	"\x0eprogress.proto\x12\x0espotd.state.v1\x1a\x10attachment.proto\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\vgroup.proto\x1a\fintent.proto\x1a\fmarket.proto\x1a\x16spotd/v1/request.proto\x1a\fuptime.proto\"\x87\x0f\n" +
+	"\x0eprogress.proto\x12\x0espotd.state.v1\x1a\x10attachment.proto\x1a\rdesired.proto\x1a\rfailure.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\vgroup.proto\x1a\fintent.proto\x1a\fmarket.proto\x1a\x16spotd/v1/request.proto\x1a\fuptime.proto\"\xd0\x0f\n" +
 	"\bProgress\x12(\n" +
 	"\x06status\x18\x01 \x01(\v2\x10.spotd.v1.StatusR\x06status\x12.\n" +
 	"\x06target\x18\x18 \x01(\v2\x16.spotd.state.v1.TargetR\x06target\x121\n" +
@@ -1641,7 +1650,8 @@ const file_progress_proto_rawDesc = "" +
 	"write_time\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\twriteTime\x12?\n" +
 	"\ffailed_reads\x18\x13 \x01(\v2\x1c.spotd.state.v1.ConfirmationR\vfailedReads\x12:\n" +
 	"\fread_failure\x18\x1a \x01(\v2\x17.spotd.state.v1.FailureR\vreadFailure\x12>\n" +
-	"\x0echecks_failure\x18\x1b \x01(\v2\x17.spotd.state.v1.FailureR\rchecksFailure\x12\x16\n" +
+	"\x0echecks_failure\x18\x1b \x01(\v2\x17.spotd.state.v1.FailureR\rchecksFailure\x12G\n" +
+	"\x13volume_tags_failure\x18+ \x01(\v2\x17.spotd.state.v1.FailureR\x11volumeTagsFailure\x12\x16\n" +
 	"\x06tokens\x18\x16 \x01(\x03R\x06tokens\x12=\n" +
 	"\frestore_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vrestoreTime\x124\n" +
 	"\brecovery\x18* \x01(\v2\x18.spotd.state.v1.RecoveryR\brecovery\x12.\n" +
@@ -1847,52 +1857,53 @@ var file_progress_proto_depIdxs = []int32{
 	32, // 23: spotd.state.v1.Progress.failed_reads:type_name -> spotd.state.v1.Confirmation
 	33, // 24: spotd.state.v1.Progress.read_failure:type_name -> spotd.state.v1.Failure
 	33, // 25: spotd.state.v1.Progress.checks_failure:type_name -> spotd.state.v1.Failure
-	31, // 26: spotd.state.v1.Progress.restore_time:type_name -> google.protobuf.Timestamp
-	1,  // 27: spotd.state.v1.Progress.recovery:type_name -> spotd.state.v1.Recovery
-	34, // 28: spotd.state.v1.Progress.uptime:type_name -> spotd.state.v1.Uptime
-	16, // 29: spotd.state.v1.Progress.job:type_name -> spotd.state.v1.Job
-	35, // 30: spotd.state.v1.Progress.storage:type_name -> spotd.state.v1.Storage
-	36, // 31: spotd.state.v1.Progress.addresses:type_name -> spotd.state.v1.Address
-	33, // 32: spotd.state.v1.Progress.attachments_failure:type_name -> spotd.state.v1.Failure
-	15, // 33: spotd.state.v1.Progress.disk_loss:type_name -> spotd.state.v1.DiskLoss
-	31, // 34: spotd.state.v1.Recovery.caught_up_time:type_name -> google.protobuf.Timestamp
-	37, // 35: spotd.state.v1.Target.value:type_name -> spotd.state.v1.Targets
-	38, // 36: spotd.state.v1.Target.source:type_name -> spotd.v1.TargetSource
-	31, // 37: spotd.state.v1.Target.time:type_name -> google.protobuf.Timestamp
-	4,  // 38: spotd.state.v1.Scaling.needs:type_name -> spotd.state.v1.Need
-	5,  // 39: spotd.state.v1.Scaling.failures:type_name -> spotd.state.v1.MetricFailure
-	31, // 40: spotd.state.v1.Scaling.first_rise_time:type_name -> google.protobuf.Timestamp
-	31, // 41: spotd.state.v1.Scaling.opened_time:type_name -> google.protobuf.Timestamp
-	31, // 42: spotd.state.v1.Need.end_time:type_name -> google.protobuf.Timestamp
-	39, // 43: spotd.state.v1.KnownBlueprint.blueprint:type_name -> spotd.state.v1.Blueprint
-	18, // 44: spotd.state.v1.TemplateVersion.pool_tags:type_name -> spotd.state.v1.TemplateVersion.PoolTagsEntry
-	19, // 45: spotd.state.v1.TagSet.tags:type_name -> spotd.state.v1.TagSet.TagsEntry
-	20, // 46: spotd.state.v1.TagSet.dropped:type_name -> spotd.state.v1.TagSet.DroppedEntry
-	21, // 47: spotd.state.v1.Rollout.failures:type_name -> spotd.state.v1.Rollout.FailuresEntry
-	31, // 48: spotd.state.v1.Rollout.return_time:type_name -> google.protobuf.Timestamp
-	33, // 49: spotd.state.v1.Rollout.refusal:type_name -> spotd.state.v1.Failure
-	31, // 50: spotd.state.v1.Fallback.short_since:type_name -> google.protobuf.Timestamp
-	31, // 51: spotd.state.v1.Fallback.start_time:type_name -> google.protobuf.Timestamp
-	31, // 52: spotd.state.v1.Breaker.open_until:type_name -> google.protobuf.Timestamp
-	31, // 53: spotd.state.v1.Breaker.death_time:type_name -> google.protobuf.Timestamp
-	33, // 54: spotd.state.v1.Breaker.failure:type_name -> spotd.state.v1.Failure
-	40, // 55: spotd.state.v1.PoolCooldown.pool:type_name -> spotd.state.v1.Pool
-	31, // 56: spotd.state.v1.PoolCooldown.until:type_name -> google.protobuf.Timestamp
-	33, // 57: spotd.state.v1.PoolCooldown.failure:type_name -> spotd.state.v1.Failure
-	32, // 58: spotd.state.v1.Drift.confirmation:type_name -> spotd.state.v1.Confirmation
-	41, // 59: spotd.state.v1.Drift.condition:type_name -> spotd.v1.Condition
-	32, // 60: spotd.state.v1.OneTime.unseen:type_name -> spotd.state.v1.Confirmation
-	31, // 61: spotd.state.v1.DiskLoss.time:type_name -> google.protobuf.Timestamp
-	42, // 62: spotd.state.v1.Job.outcomes:type_name -> spotd.v1.JobStatus
-	31, // 63: spotd.state.v1.Job.watch_time:type_name -> google.protobuf.Timestamp
-	31, // 64: spotd.state.v1.Claim.time:type_name -> google.protobuf.Timestamp
-	31, // 65: spotd.state.v1.Claim.conflict_time:type_name -> google.protobuf.Timestamp
-	41, // 66: spotd.state.v1.Rollout.FailuresEntry.value:type_name -> spotd.v1.Condition
-	67, // [67:67] is the sub-list for method output_type
-	67, // [67:67] is the sub-list for method input_type
-	67, // [67:67] is the sub-list for extension type_name
-	67, // [67:67] is the sub-list for extension extendee
-	0,  // [0:67] is the sub-list for field type_name
+	33, // 26: spotd.state.v1.Progress.volume_tags_failure:type_name -> spotd.state.v1.Failure
+	31, // 27: spotd.state.v1.Progress.restore_time:type_name -> google.protobuf.Timestamp
+	1,  // 28: spotd.state.v1.Progress.recovery:type_name -> spotd.state.v1.Recovery
+	34, // 29: spotd.state.v1.Progress.uptime:type_name -> spotd.state.v1.Uptime
+	16, // 30: spotd.state.v1.Progress.job:type_name -> spotd.state.v1.Job
+	35, // 31: spotd.state.v1.Progress.storage:type_name -> spotd.state.v1.Storage
+	36, // 32: spotd.state.v1.Progress.addresses:type_name -> spotd.state.v1.Address
+	33, // 33: spotd.state.v1.Progress.attachments_failure:type_name -> spotd.state.v1.Failure
+	15, // 34: spotd.state.v1.Progress.disk_loss:type_name -> spotd.state.v1.DiskLoss
+	31, // 35: spotd.state.v1.Recovery.caught_up_time:type_name -> google.protobuf.Timestamp
+	37, // 36: spotd.state.v1.Target.value:type_name -> spotd.state.v1.Targets
+	38, // 37: spotd.state.v1.Target.source:type_name -> spotd.v1.TargetSource
+	31, // 38: spotd.state.v1.Target.time:type_name -> google.protobuf.Timestamp
+	4,  // 39: spotd.state.v1.Scaling.needs:type_name -> spotd.state.v1.Need
+	5,  // 40: spotd.state.v1.Scaling.failures:type_name -> spotd.state.v1.MetricFailure
+	31, // 41: spotd.state.v1.Scaling.first_rise_time:type_name -> google.protobuf.Timestamp
+	31, // 42: spotd.state.v1.Scaling.opened_time:type_name -> google.protobuf.Timestamp
+	31, // 43: spotd.state.v1.Need.end_time:type_name -> google.protobuf.Timestamp
+	39, // 44: spotd.state.v1.KnownBlueprint.blueprint:type_name -> spotd.state.v1.Blueprint
+	18, // 45: spotd.state.v1.TemplateVersion.pool_tags:type_name -> spotd.state.v1.TemplateVersion.PoolTagsEntry
+	19, // 46: spotd.state.v1.TagSet.tags:type_name -> spotd.state.v1.TagSet.TagsEntry
+	20, // 47: spotd.state.v1.TagSet.dropped:type_name -> spotd.state.v1.TagSet.DroppedEntry
+	21, // 48: spotd.state.v1.Rollout.failures:type_name -> spotd.state.v1.Rollout.FailuresEntry
+	31, // 49: spotd.state.v1.Rollout.return_time:type_name -> google.protobuf.Timestamp
+	33, // 50: spotd.state.v1.Rollout.refusal:type_name -> spotd.state.v1.Failure
+	31, // 51: spotd.state.v1.Fallback.short_since:type_name -> google.protobuf.Timestamp
+	31, // 52: spotd.state.v1.Fallback.start_time:type_name -> google.protobuf.Timestamp
+	31, // 53: spotd.state.v1.Breaker.open_until:type_name -> google.protobuf.Timestamp
+	31, // 54: spotd.state.v1.Breaker.death_time:type_name -> google.protobuf.Timestamp
+	33, // 55: spotd.state.v1.Breaker.failure:type_name -> spotd.state.v1.Failure
+	40, // 56: spotd.state.v1.PoolCooldown.pool:type_name -> spotd.state.v1.Pool
+	31, // 57: spotd.state.v1.PoolCooldown.until:type_name -> google.protobuf.Timestamp
+	33, // 58: spotd.state.v1.PoolCooldown.failure:type_name -> spotd.state.v1.Failure
+	32, // 59: spotd.state.v1.Drift.confirmation:type_name -> spotd.state.v1.Confirmation
+	41, // 60: spotd.state.v1.Drift.condition:type_name -> spotd.v1.Condition
+	32, // 61: spotd.state.v1.OneTime.unseen:type_name -> spotd.state.v1.Confirmation
+	31, // 62: spotd.state.v1.DiskLoss.time:type_name -> google.protobuf.Timestamp
+	42, // 63: spotd.state.v1.Job.outcomes:type_name -> spotd.v1.JobStatus
+	31, // 64: spotd.state.v1.Job.watch_time:type_name -> google.protobuf.Timestamp
+	31, // 65: spotd.state.v1.Claim.time:type_name -> google.protobuf.Timestamp
+	31, // 66: spotd.state.v1.Claim.conflict_time:type_name -> google.protobuf.Timestamp
+	41, // 67: spotd.state.v1.Rollout.FailuresEntry.value:type_name -> spotd.v1.Condition
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_progress_proto_init() }

@@ -70,3 +70,71 @@ func TestOneLostReadOfVolumesHidesNoDrift(t *testing.T) {
 		expect.Equal(s.T, "the volume's tag", s.Live()[0].Volumes[0].Tags["team"], "ci")
 	})
 }
+
+func TestAPlanWarnsIfLostReadsLeaveDriftUnconfirmed(t *testing.T) {
+	t.Parallel()
+	scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) {
+		untagAVolume(s)
+		loseReadsOfVolumes(s, func(n int32) bool { return n == 2 || n == 3 })
+		plan := s.Plan(taggedOne)
+		expect.Equal(s.T, "drift and warnings", []int{len(plan.Drift), len(plan.Warnings)}, []int{0, 1})
+	})
+}
+
+func TestVolumeTagsThatMissTheirTurnAreReadSoonAfter(t *testing.T) {
+	t.Parallel()
+	const poll = 10 * time.Second
+	scenario.Run(t, "the read is lost", scenario.Options{PollInterval: poll}, func(s *scenario.Scenario) {
+		untagAVolume(s)
+		loseReadsOfVolumes(s, func(n int32) bool { return n == 1 })
+		s.Pass(45 * poll)
+		expect.Equal(s.T, "the volume's tag", s.Live()[0].Volumes[0].Tags["team"], "ci")
+	})
+	scenario.Run(t, "a write overtakes the read", scenario.Options{PollInterval: poll}, func(s *scenario.Scenario) {
+		untagAVolume(s)
+		var calls atomic.Int32
+		s.Link.InterceptAction("DescribeVolumes", func(c *simtest.Call) (*http.Response, error) {
+			if calls.Add(1) == 1 {
+				time.Sleep(3 * time.Second)
+			}
+			return c.Send()
+		})
+		s.Pass(38 * poll)
+		s.Eventually("the tags are being read", func() bool { return calls.Load() == 1 })
+		s.Scale(2)
+		s.Pass(5 * poll)
+		expect.Equal(s.T, "the volume's tag", s.Live()[0].Volumes[0].Tags["team"], "ci")
+		before := calls.Load()
+		s.Pass(20 * poll)
+		expect.Equal(s.T, "reads before the next turn", calls.Load()-before, 0)
+	})
+}
+
+func TestTheStatusSaysWhileVolumeTagsCannotBeRead(t *testing.T) {
+	t.Parallel()
+	const poll = 10 * time.Second
+	for name, tc := range map[string]struct {
+		fault ec2sim.Fault
+		want  spotdv1.Reason
+	}{
+		"denied":  {ec2sim.Fault{Action: "DescribeVolumes", Status: 403, Code: "UnauthorizedOperation"}, spotdv1.Reason_REASON_PERMISSION},
+		"failing": {ec2sim.Fault{Action: "DescribeVolumes", Status: 500}, spotdv1.Reason_REASON_UNREACHABLE},
+	} {
+		for ending, end := range map[string]func(*scenario.Scenario){
+			"until EC2 answers":              func(s *scenario.Scenario) { s.Sim.ClearFaults() },
+			"until it answers a new process": func(s *scenario.Scenario) { s.Restart(); s.Sim.ClearFaults() },
+			"until there are no volumes":     func(s *scenario.Scenario) { s.Scale(0) },
+		} {
+			scenario.Run(t, name+" "+ending, scenario.Options{PollInterval: poll}, func(s *scenario.Scenario) {
+				s.Reach(taggedOne)
+				s.Sim.AddFault(tc.fault)
+				s.Pass(45 * poll)
+				expect.Equal(s.T, "it blocks", s.WantCondition(tc.want, "tags of volumes", "DescribeVolumes").Blocking, false)
+				expect.Equal(s.T, "phase", s.Status().Phase, spotdv1.Status_Ready)
+				end(s)
+				s.Pass(3 * poll)
+				expect.Equal(s.T, "conditions", len(s.Status().Conditions), 0)
+			})
+		}
+	}
+}

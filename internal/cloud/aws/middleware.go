@@ -131,7 +131,7 @@ func (i *interceptor) attempt(ctx context.Context, action string, send func(cont
 }
 
 // withPlainBody hides the WriteTo method of a request's body. The SDK closes the body when the reply starts, and its WriteTo
-// then fails. If net/http has yet to check that the body is at its end, it takes that for an error, and closes the connection in mid-reply.
+// then returns an error. If net/http only then checks that the body is at its end, it gets that error, and closes the connection in mid-reply.
 func withPlainBody(ctx context.Context, in middleware.BuildInput, next middleware.BuildHandler) (_ middleware.BuildOutput, _ middleware.Metadata, err error) {
 	request := in.Request.(*smithyhttp.Request)
 	if body, ok := request.GetStream().(io.ReadSeeker); ok {

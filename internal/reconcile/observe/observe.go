@@ -72,7 +72,16 @@ func Apply(d *record.Draft, news News) {
 	settleLaunches(d, o)
 	advanceRecovery(d, o, recovered)
 	observeAttachments(d, o)
+	noteVolumeTagsFailure(d, o)
 	findDrift(d, o)
+}
+
+// noteVolumeTagsFailure keeps a failure through the many reads that do not ask for those tags.
+func noteVolumeTagsFailure(d *record.Draft, o *cloud.Observation) {
+	old := d.Progress.VolumeTagsFailure
+	if o.VolumeTagsErr.GetClass() != old.GetClass() && (o.VolumeTags != nil || len(taggedVolumesOf(&d.Record)) == 0) {
+		d.Progress.VolumeTagsFailure = FailureOf(d, o.VolumeTagsErr)
+	}
 }
 
 // FailureOf returns an error for storing, or nil for none.

@@ -59,9 +59,9 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 	}
 	q.TargetGroups = lists.Distinct(q.TargetGroups)
 	q.Prices, q.Listings = typesToPrice(r), listingsOf(r)
-	// With no ended member there is little to leave out. With no other, only the ended ones show which platform to price.
-	hasBoth := len(present) > 0 && len(present) < len(r.Members)
-	q.SkipTerminated = !extras.Terminated && hasBoth && !needsTerminated(r)
+	// If no member has ended, there is little to leave out. If all have, only they show which platform to price.
+	partlyEnded := len(present) > 0 && len(present) < len(r.Members)
+	q.SkipTerminated = !extras.Terminated && partlyEnded && !needsTerminated(r)
 	for _, m := range present {
 		if unlisted[m.Instance.Group] || q.SkipTerminated {
 			q.Instances = append(q.Instances, cloud.InstanceRef{ID: m.Instance.Id, Group: m.Instance.Group})
@@ -75,7 +75,9 @@ func Query(r *record.Record, extras Extras, now time.Time) cloud.Query {
 		q.Volumes = append(q.Volumes, lists.Map(slot.Volumes, (*statepb.Volume).GetId)...)
 	}
 	q.Addresses = lists.Distinct(slices.Concat(r.Desired.Request.Spec.ElasticIps, lists.Map(r.Progress.Addresses, (*statepb.Address).GetId)))
-	if extras.VolumeTags || findByKey(r.Progress.Drift, volumeTagsDrift) != nil {
+	// Only whole reads try again after a failure, so that a call which hangs does not hold up each step of a change.
+	retryVolumeTags := extras.Terminated && r.Progress.VolumeTagsFailure != nil
+	if extras.VolumeTags || retryVolumeTags || findByKey(r.Progress.Drift, volumeTagsDrift) != nil {
 		q.VolumeTags = taggedVolumesOf(r)
 	}
 	q.TemplateVersions = q.TemplateVersions || findByKey(r.Progress.Drift, templateDrift) != nil ||

@@ -55,6 +55,9 @@ func conditions(v View, s *spotdv1.Status, settled bool) (list []*spotdv1.Condit
 	add(false, noSamples(d)...)
 	add(false, protected(v), draining(v), awaitsSignal(d), fallback(d, s), noOnDemand(d), diskRisks(d), blankReplacement(d), diskLoss(d), outdatedWhileStopped(v))
 	add(false, Drift(d, v.Goal)...)
+	if f := d.Progress.VolumeTagsFailure; isWorthTelling(d, f) && !d.Deleting() {
+		add(false, UnreadVolumeTags(d, f))
+	}
 	add(false, overshoot(v))
 
 	rank := func(c *spotdv1.Condition) int {

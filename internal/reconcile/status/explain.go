@@ -88,13 +88,13 @@ func unreachable(d *record.Draft) *spotdv1.Condition {
 	return c
 }
 
-// UnreadVolumeTags is a plan's warning that it could not look for drift in the tags of volumes.
+// UnreadVolumeTags tells that spotd could not look for drift in the tags of volumes.
 func UnreadVolumeTags(d *record.Draft, f *statepb.Failure) *spotdv1.Condition {
 	c := explain(d, f)
 	if record.IsTransient(f) {
-		c.Reason, c.Fix = spotdv1.Reason_REASON_UNREACHABLE, "plan again later"
+		c.Reason = spotdv1.Reason_REASON_UNREACHABLE
 	}
-	c.Message = "this plan may miss drift in the tags of volumes: " + c.Message
+	c.Message = "spotd may miss drift in the tags of volumes: " + c.Message
 	return c
 }
 

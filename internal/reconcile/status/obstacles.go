@@ -16,6 +16,11 @@ import (
 // before users are told that it stands in the way.
 const Grace = 30 * time.Second
 
+// isWorthTelling reports whether there is a failure that will not pass by itself, or has failed to.
+func isWorthTelling(d *record.Draft, f *statepb.Failure) bool {
+	return f != nil && (!record.IsTransient(f) || d.Passed(f.Since, Grace))
+}
+
 // obstacles returns what EC2 has said against the calls and groups that the goal
 // still needs: what holds the request up, and asides about single pools.
 func obstacles(v View, settled bool) (holding, asides []*spotdv1.Condition) {
@@ -41,7 +46,7 @@ func obstacles(v View, settled bool) (holding, asides []*spotdv1.Condition) {
 func failuresOf(v View, settled bool) (main, minor []*statepb.Failure) {
 	d := v.Draft
 	main = lists.Filter(append(d.FailedCalls(), d.Progress.ChecksFailure, d.Progress.AttachmentsFailure), func(f *statepb.Failure) bool {
-		return f != nil && (!record.IsTransient(f) || d.Passed(f.Since, Grace))
+		return isWorthTelling(d, f)
 	})
 	ofCooldowns := record.Verdict(d.Active.Allowed.List, d.PoolFailures())
 	for _, g := range lists.Filter(d.Groups, func(g *record.Group) bool { return troubleMatters(v, g) }) {
