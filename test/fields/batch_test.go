@@ -47,6 +47,7 @@ func isReady(request *spotdv1.SpotRequest) bool {
 // interruptAll reclaims every Spot instance, and gives spotd time to see the replacements.
 func interruptAll(s *scenario.Scenario) {
 	s.T.Helper()
+	s.Pass(0) // A read that is under way would take the end for a warning, and an extra instance would be launched.
 	s.Reclaim(s.Live()...)
 	s.Pass(2 * scenario.PollInterval)
 }
