@@ -345,3 +345,23 @@ func TestAPauseStopsTheDeletionOfVolumesBetweenTwoAttempts(t *testing.T) {
 		expect.Equal(s.T, "deletions", len(s.Calls("DeleteVolume")), count)
 	})
 }
+
+func TestTagsThatOthersChangeOnAPersistentVolumeAreDrift(t *testing.T) {
+	t.Parallel()
+	for policy, wantTag := range map[string]string{"report": "never", "repair": "daily"} {
+		scenario.Run(t, policy, scenario.Options{PollInterval: 15 * time.Second}, func(s *scenario.Scenario) {
+			lines := []string{"capacity: 1", "volume_tags: {backup: daily}", "on_drift: " + policy, withVolume(simtest.Image, 5)}
+			s.Reach(lines...)
+			s.Outsider.SetTag(theVolume(s).ID, "backup", "never")
+			drift := s.Plan(lines...).Drift
+			if len(drift) != 1 {
+				s.T.Fatalf("the plan's drift is %v", drift)
+			}
+			s.WantWords("the drift", drift[0].Message, theVolume(s).ID, "backup")
+			s.Pass(time.Minute)
+			expect.Equal(s.T, "the tag", theVolume(s).Tags["backup"], wantTag)
+			expect.Equal(s.T, "drift events", len(s.Events(spotdv1.EventType_EVENT_TYPE_DRIFT)), 1)
+			expect.Equal(s.T, "the status tells of it", len(s.Status().Conditions) > 0, policy == "report")
+		})
+	}
+}

@@ -98,10 +98,6 @@ func observeVolume(d *record.Draft, slot *statepb.Slot, v *statepb.Volume, seen 
 		v.LastHolder = m.ID()
 		storage.Emit(v, fmt.Sprintf("is attached to %s as %s", m.ID(), v.Device))
 	}
-	want := record.WantedTags{Shared: d.Progress.VolumeTags, Extra: v.Tagging.GetExtra()}
-	if v.Tagging != nil && len(want.Missing(seen.Tags)) > 0 && d.Active.Repairs() && d.OlderThanStaleness(d.Progress.WriteTime) {
-		v.Tagging.Lacking = true
-	}
 }
 
 func observeSettings(d *record.Draft, v *statepb.Volume, seen *cloud.VolumeDetails) {

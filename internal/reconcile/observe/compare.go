@@ -213,6 +213,19 @@ func (c *comparison) compareMember(m *record.Member, seen *cloud.Instance, volum
 	}
 }
 
+func (c *comparison) comparePersistentVolumes(seen cloud.Attachments) {
+	storage := record.StorageOf(c.d)
+	if storage.Storage == nil || seen.Err != nil {
+		return
+	}
+	for _, v := range storage.Volumes {
+		if details := seen.Volumes[v.Id]; details != nil && v.Tagging != nil && v.State != record.VolumeLost {
+			want := record.WantedTags{Shared: c.d.Progress.VolumeTags, Extra: v.Tagging.Extra}
+			c.compareTags(persistentTagsDrift, v.Id, details.Tags, v.Tagging, want, func() { v.Tagging.Lacking = true })
+		}
+	}
+}
+
 // followedAlias reports whether an instance stems from another version of its blueprint's template, because an alias has moved.
 func followedAlias(d *record.Draft, m *record.Member, from *statepb.TemplateRef) bool {
 	if from == nil || !m.Group.FollowsAlias() || m.Inherited() {

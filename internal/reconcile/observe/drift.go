@@ -18,6 +18,9 @@ const (
 	aliasDrift      = "alias"
 )
 
+// persistentTagsDrift is the key for the tags of persistent volumes, which every read has.
+const persistentTagsDrift = "persistent-volume-tags"
+
 // unmatchedDrift is the key for a recovered group whose fingerprint matches no spec.
 const unmatchedDrift = "unmatched"
 
@@ -83,6 +86,7 @@ func findDrift(d *record.Draft, o *cloud.Observation) {
 			c.compareMember(m, seen, o.VolumeTags)
 		}
 	}
+	c.comparePersistentVolumes(o.Attachments)
 	for _, missing := range o.MissingTemplates {
 		c.compareTemplate(missing)
 	}
@@ -117,6 +121,8 @@ func isUnread(d *record.Draft, drift *statepb.Drift, o *cloud.Observation) bool 
 		return o.AliasVersions == nil && slices.ContainsFunc(d.Groups, (*record.Group).FollowsAlias)
 	case volumeTagsDrift:
 		return (o.VolumeTags == nil || o.VolumeTagsErr != nil) && len(taggedVolumesOf(&d.Record)) > 0
+	case persistentTagsDrift:
+		return o.Attachments.Err != nil
 	}
 	return false
 }
