@@ -84,6 +84,7 @@ type Observation struct {
 	// Found is nil unless the query has a Search.
 	Found *Found
 	// Instances has the groups' members by id, ended ones included unless MayLackTerminated is set.
+	// A Spot Instance request's earlier instances are there only if its latest is not among the query's Instances.
 	Instances map[string]*Instance
 	// MayLackTerminated is set if the read may have left out terminated instances, as the query's SkipTerminated allows.
 	MayLackTerminated bool

@@ -81,6 +81,39 @@ func TestAnInstanceThatCameAndWentBetweenReadsIsFound(t *testing.T) {
 	})
 }
 
+func TestAnInstanceThatASpotInstanceRequestNoLongerNamesIsFound(t *testing.T) {
+	t.Parallel()
+	polled := scenario.Options{PollInterval: 15 * time.Second}
+	replace := func(s *scenario.Scenario) {
+		s.Outsider.Terminate(s.Live()[0].ID)
+		s.Pass(20 * time.Second)
+	}
+	scenario.Run(t, "once", polled, func(s *scenario.Scenario) {
+		s.Reach("kind: spot-instance", "capacity: 1")
+		s.Kill()
+		replace(s)
+		replace(s)
+		s.Start()
+		s.Pass(20 * time.Minute) // spotd forgets the two, and EC2 does not
+		wantEachLaunchToldOnce(s)
+		replace(s)
+		s.Pass(time.Minute)
+		expect.Equal(s.T, "launches", len(s.Launched()), 4)
+		wantEachLaunchToldOnce(s)
+	})
+	scenario.Run(t, "unless it ended before the adoption", polled, func(s *scenario.Scenario) {
+		s.Reach("kind: spot-instance", "capacity: 1")
+		adopting := s.Of("heir").Request("kind: spot-instance", "capacity: 1")
+		adopting.Adopt = s.Groups()
+		s.Release()
+		replace(s)
+		s.ReachAll(adopting)
+		replace(s)
+		s.Pass(time.Minute)
+		expect.Equal(s.T, "ends", len(s.Of("heir").Events(spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED)), 1)
+	})
+}
+
 func TestAJobReadsEveryInstance(t *testing.T) {
 	t.Parallel()
 	scenario.Test(t, scenario.Instant, func(s *scenario.Scenario) {

@@ -60,6 +60,21 @@ func TestInstancesThatCameAndWentWhileSpotdWasDownAreCounted(t *testing.T) {
 	})
 }
 
+func TestASpotInstanceRequestsUnseenInstancesAreCountedAfterAShortDowntime(t *testing.T) {
+	scenario.Test(t, flat, func(s *scenario.Scenario) {
+		setAllPrices(s, 0.04)
+		s.Reach("kind: spot-instance", "capacity: 3")
+		s.Kill()
+		for range 3 {
+			interruptAll(s)
+			s.Pass(15 * time.Minute)
+		}
+		s.Start()
+		s.Pass(time.Minute)
+		wantBill(s, 0.005)
+	})
+}
+
 func TestAnInstanceThatShutsItselfDownWhileSpotdIsDownCountsUntilThen(t *testing.T) {
 	for _, down := range []time.Duration{2 * time.Minute, 40 * time.Minute} {
 		scenario.RunKinds(t, scenario.AllKinds, flat, func(s *scenario.Scenario, kind scenario.Kind) {

@@ -30,6 +30,7 @@ var observedFields = ec2xml.Select(map[reflect.Type][]string{
 		"InstanceId", "State", "StateReason", "StateTransitionReason", "LaunchTime", "InstanceLifecycle", "Placement", "SubnetId", "InstanceType",
 		"ImageId", "PlatformDetails", "Platform", "PrivateIpAddress", "PublicIpAddress", "Ipv6Address", "NetworkInterfaces", "Tags", "SecurityGroups",
 		"IamInstanceProfile", "Monitoring", "SourceDestCheck", "MetadataOptions", "RootDeviceType", "RootDeviceName", "BlockDeviceMappings",
+		"SpotInstanceRequestId",
 	},
 	reflect.TypeFor[types.InstanceState]():                      {"Name"},
 	reflect.TypeFor[types.Placement]():                          {"AvailabilityZone"},

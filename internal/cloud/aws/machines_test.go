@@ -219,6 +219,7 @@ func TestAnAddressIsNeverTakenFromItsHolder(t *testing.T) {
 func TestAttachmentsShareTheirCallsAndFailOnlyWhoAsked(t *testing.T) {
 	simulate(t, ec2sim.Instant, func(t *testing.T, r *testRegion) {
 		plain := cloud.Query{Groups: r.Launch(devBox())}
+		plain.Instances = []cloud.InstanceRef{{ID: r.Live()[0], Group: plain.Groups[0]}}
 		expect.Equal(t, "calls of a plain read", r.actions(func() { r.read(plain) }), []string{"DescribeInstances", "DescribeSpotInstanceRequests"})
 
 		root := r.Sim.World().Instances[0].Volumes[0].ID

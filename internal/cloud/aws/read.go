@@ -40,6 +40,8 @@ type partRead struct {
 	*batchRead
 	queries   []cloud.Query
 	instances map[string]*cloud.Instance
+	// former has instances that have ended, by the id of their Spot Instance request.
+	former map[string][]*cloud.Instance
 	// volumeTags are by the volume's id.
 	volumeTags    map[string]map[string]string
 	volumeTagsErr error
@@ -78,6 +80,9 @@ func (s *batchRead) readGroups(ctx context.Context, byKind map[spotdv1.Kind][]st
 // readInstances reads fleets' members first: most instances that the queries
 // name are among them, and need no call of their own.
 func (s *partRead) readInstances(ctx context.Context) {
+	var former sync.WaitGroup
+	former.Go(func() { s.readFormerInstances(ctx) })
+	defer former.Wait()
 	_ = forEach(s.memberListings(), func(l *listing) error { return s.list(ctx, l) })
 
 	var rest []string
@@ -92,6 +97,37 @@ func (s *partRead) readInstances(ctx context.Context) {
 		}
 	}
 	_ = s.list(ctx, &listing{filter: "instance-id", values: rest, size: len(rest)})
+}
+
+// readFormerInstances looks for instances that came and went between two reads. A Spot Instance request
+// names only its latest instance, so there can be such a one if it names another than its query knows.
+func (s *partRead) readFormerInstances(ctx context.Context) {
+	var requests []string
+	for _, q := range s.queries {
+		latest := s.latestOfRequests(q)
+		if len(latest) == 0 {
+			continue
+		}
+		known := map[cloud.InstanceRef]bool{}
+		for _, ref := range q.Instances {
+			known[ref] = true
+		}
+		for _, ref := range latest {
+			if !known[ref] {
+				requests = append(requests, ref.Group)
+			}
+		}
+	}
+	ended := filter("instance-state-name", string(cloud.ShuttingDown), string(cloud.Terminated))
+	_ = inChunks(requests, maxFilterValues-len(ended.Values), func(ids []string) error {
+		return s.reader.describeInstances(observedFields.In(optional(ctx)), func(in *types.Instance) {
+			instance := s.interner.instance(in)
+			instance.Group = conv.OrZero(in.SpotInstanceRequestId)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			conv.Put(&s.former, instance.Group, append(s.former[instance.Group], instance))
+		}, filter("spot-instance-request-id", ids...), ended)
+	})
 }
 
 // A listing asks for the instances that match any of a filter's values, and are in any of some states.
@@ -165,7 +201,11 @@ func (s *partRead) readVolumeTags(ctx context.Context) {
 
 // named returns the instances that a query or its Spot Instance requests name.
 func (s *batchRead) named(q cloud.Query) []cloud.InstanceRef {
-	refs := slices.Clip(q.Instances)
+	return append(slices.Clip(q.Instances), s.latestOfRequests(q)...)
+}
+
+// latestOfRequests returns the instance that each of a query's Spot Instance requests names.
+func (s *batchRead) latestOfRequests(q cloud.Query) (refs []cloud.InstanceRef) {
 	for _, id := range q.Groups {
 		if g := s.groups[id]; g != nil && g.InstanceID != "" {
 			refs = append(refs, cloud.InstanceRef{ID: g.InstanceID, Group: g.ID})
@@ -202,6 +242,9 @@ func (s *partRead) observations() []cloud.Observation {
 				o.Groups[id] = g.Group
 			}
 			for _, instance := range members[id] {
+				o.Instances[instance.ID] = instance
+			}
+			for _, instance := range s.former[id] {
 				o.Instances[instance.ID] = instance
 			}
 		}

@@ -56,13 +56,25 @@ func admitMembers(d *record.Draft, o *cloud.Observation) {
 		}
 	}
 	for id, seen := range o.Instances {
-		admit(id, seen.Group)
+		if !isHistory(d, seen) {
+			admit(id, seen.Group)
+		}
 	}
 	// A request may name its instance before DescribeInstances lists it.
 	for id, seen := range o.Groups {
 		admit(seen.InstanceID, id)
 	}
 	d.AddMembers(joined)
+}
+
+// isHistory reports whether an instance of a Spot Instance request has ended, and is from before the request's adoption or has been
+// a member already. Few reads list such an instance, so spotd may have forgotten it although EC2 has not.
+func isHistory(d *record.Draft, seen *cloud.Instance) bool {
+	if !seen.Ended() {
+		return false
+	}
+	g := d.Group(seen.Group)
+	return g != nil && !g.IsFleet() && (seen.LaunchTime.Unix() <= g.CountedUntil || g.Adopted && seen.LaunchTime.Before(g.CreateTime.AsTime()))
 }
 
 // observeMissing counts a read that lacks an instance, and in time writes it off. Unless
