@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -93,6 +94,13 @@ func TestAnInstanceThatASpotInstanceRequestNoLongerNamesIsFound(t *testing.T) {
 		s.Kill()
 		replace(s)
 		replace(s)
+		var calls atomic.Int32
+		s.Link.InterceptAction("DescribeInstances", func(c *simtest.Call) (*http.Response, error) {
+			if calls.Add(1) <= 2 { // the first attempt of both listings
+				return nil, io.ErrUnexpectedEOF
+			}
+			return c.Send()
+		})
 		s.Start()
 		s.Pass(20 * time.Minute) // spotd forgets the two, and EC2 does not
 		wantEachLaunchToldOnce(s)
@@ -111,6 +119,32 @@ func TestAnInstanceThatASpotInstanceRequestNoLongerNamesIsFound(t *testing.T) {
 		replace(s)
 		s.Pass(time.Minute)
 		expect.Equal(s.T, "ends", len(s.Of("heir").Events(spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED)), 1)
+	})
+}
+
+func TestInstancesThatFinishWhileSpotdIsDownDoNotOpenTheBreaker(t *testing.T) {
+	t.Parallel()
+	scenario.RunKinds(t, scenario.Fleets, scenario.Realistic, func(s *scenario.Scenario, kind scenario.Kind) {
+		s.Reach(kind.Lines(), "capacity: 2")
+		s.Kill()
+		for range 3 {
+			s.Pass(3 * time.Minute)
+			for _, i := range s.Live() {
+				s.Check(s.Sim.ShutDown(i.ID))
+			}
+			for len(s.Live()) < 2 { // Eventually needs a daemon.
+				s.Pass(time.Second)
+			}
+		}
+		s.Pass(time.Second) // the last two are still booting
+		writes := s.WatchWrites()
+		s.Start()
+		s.Pass(time.Second)
+		expect.Equal(s.T, "conditions", s.Status().Conditions, nil)
+		s.Pass(5 * time.Minute)
+		expect.Equal(s.T, "writes", writes("CreateTags"), nil)
+		expect.Equal(s.T, "launches", len(s.Launched()), 8)
+		wantEachLaunchToldOnce(s)
 	})
 }
 

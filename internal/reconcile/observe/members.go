@@ -20,7 +20,7 @@ var stateOrder = []cloud.InstanceState{cloud.Pending, cloud.Running, cloud.Stopp
 
 func stateOf(m *record.Member) cloud.InstanceState { return cloud.InstanceState(m.Instance.State) }
 
-func observeMembers(d *record.Draft, o *cloud.Observation) {
+func observeMembers(d *record.Draft, o *cloud.Observation, gap *gap) {
 	admitMembers(d, o)
 	sources := launchSources{d, o.Groups, map[*record.Group]record.PoolSet{}}
 	d.Members = slices.DeleteFunc(d.Members, func(m *record.Member) (forget bool) {
@@ -37,7 +37,7 @@ func observeMembers(d *record.Draft, o *cloud.Observation) {
 		case seen.LaunchTime.Equal(m.Instance.LaunchTime.AsTime()) && goesBackwards(m, seen) && (m.Presence != record.Regressed || !d.Confirmed(d.Count(m.Confirmation))):
 			m.Readying().Suspect(record.Regressed) // launch times are whole seconds, so a quick stop and start can look like this
 		default:
-			observeMember(d, m, seen, sources)
+			observeMember(d, m, seen, sources, gap)
 			observeTargets(d, m, o.TargetGroups)
 		}
 		if forget {
@@ -56,7 +56,7 @@ func admitMembers(d *record.Draft, o *cloud.Observation) {
 		}
 	}
 	for id, seen := range o.Instances {
-		if !isHistory(d, seen) {
+		if !isAccountedFor(d, seen) {
 			admit(id, seen.Group)
 		}
 	}
@@ -67,9 +67,9 @@ func admitMembers(d *record.Draft, o *cloud.Observation) {
 	d.AddMembers(joined)
 }
 
-// isHistory reports whether an instance of a Spot Instance request has ended, and is from before the request's adoption or has been
-// a member already. Few reads list such an instance, so spotd may have forgotten it although EC2 has not.
-func isHistory(d *record.Draft, seen *cloud.Instance) bool {
+// isAccountedFor reports whether an ended instance of a Spot Instance request was launched before the request's adoption, or
+// before the end of a member that spotd has forgotten. Few reads list such an instance, so spotd forgets it before EC2 does.
+func isAccountedFor(d *record.Draft, seen *cloud.Instance) bool {
 	if !seen.Ended() {
 		return false
 	}
@@ -113,7 +113,7 @@ func goesBackwards(m *record.Member, seen *cloud.Instance) bool {
 	return slices.Index(stateOrder, seen.State) < slices.Index(stateOrder, stateOf(m))
 }
 
-func observeMember(d *record.Draft, m *record.Member, seen *cloud.Instance, sources launchSources) {
+func observeMember(d *record.Draft, m *record.Member, seen *cloud.Instance, sources launchSources, gap *gap) {
 	m.Readying().See()
 	first, was, wasLive := m.Instance.LaunchTime == nil, stateOf(m), m.Live()
 	restarted := !first && (seen.LaunchTime.After(m.Instance.LaunchTime.AsTime()) || !wasLive && (seen.State == cloud.Pending || seen.State == cloud.Running))
@@ -130,7 +130,7 @@ func observeMember(d *record.Draft, m *record.Member, seen *cloud.Instance, sour
 		m.Leaving().Restart()
 	}
 	if wasLive && !m.Live() && !m.Leaving().EndedBySpotd() {
-		noteLoss(d, m, seen.Cause)
+		noteLoss(d, m, seen.Cause, gap)
 	}
 	conclude(d, m, seen)
 	if stateOf(m) != was || restarted {

@@ -61,7 +61,7 @@ func Apply(d *record.Draft, news News) {
 	gap := gapBefore(d, news.LastRead)
 	checkClaims(d, o)
 	observeGroups(d, o)
-	observeMembers(d, o)
+	observeMembers(d, o, gap)
 	accountForGap(d, o, gap)
 	findUncounted(d, o)
 	d.Learning().NoteHeld()

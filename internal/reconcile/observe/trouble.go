@@ -113,8 +113,8 @@ var launchFailures = map[cloud.Cause]cloud.Class{
 	cloud.CauseUnknown:    cloud.Unknown,
 }
 
-// noteLoss deals with an instance that has stopped or ended, though spotd did not end it.
-func noteLoss(d *record.Draft, m *record.Member, cause cloud.Cause) {
+// noteLoss deals with an instance that has stopped or ended, though spotd did not end it. The gap may be nil.
+func noteLoss(d *record.Draft, m *record.Member, cause cloud.Cause, gap *gap) {
 	wasReady, warned, reason := m.Readiness != record.Unready, m.Threat == record.Warned, m.Instance.StateReason
 	outcome := cmp.Or(d.Progress.OneTime, &statepb.OneTime{})
 	switch {
@@ -125,6 +125,7 @@ func noteLoss(d *record.Draft, m *record.Member, cause cloud.Cause) {
 		}
 		outcome.Interrupted++
 	case cause == cloud.CauseUser, (wasReady || d.Active.Job()) && m.Leaving().ShutItselfDown(): // its work is done
+	case gap != nil && m.Leaving().ShutItselfDown(): // it may have become ready while spotd was not reading
 	case cause == cloud.CauseFailure:
 		m.Readying().Die()
 	case wasReady && reason == "": // nothing suggests a fault
@@ -134,7 +135,7 @@ func noteLoss(d *record.Draft, m *record.Member, cause cloud.Cause) {
 		} else {
 			outcome.Interrupted++
 		}
-		if code, _, _ := strings.Cut(reason, ":"); !d.Passed(m.StartTime, record.Infancy) && m.Current() {
+		if code, _, _ := strings.Cut(reason, ":"); !d.Passed(m.Instance.LaunchTime, record.Infancy) && m.Current() {
 			d.CoolDown(m.Pool(), FailureOf(d, &cloud.Error{Class: launchFailures[cause], Code: code, Message: reason}))
 		}
 	}
