@@ -22,9 +22,9 @@ const (
 	templatesPerSweep = 150
 	// earlyShare lets a read take along workers that have waited most of their time.
 	earlyShare = 2
-	// wholeReadInterval is how long a request goes without a read of its terminated instances before a read on demand
-	// stands in for a sweep. A read that began before a write is dropped, so a busy request can lose every sweep.
-	wholeReadInterval = time.Minute
+	// sweepPatience is how long a request waits for what only sweeps read, before its reads on demand fetch that too.
+	// A read that began before a write is dropped, so a busy request can lose every sweep.
+	sweepPatience = time.Minute
 )
 
 // An observer reads one region. Sweeps cover every request; between them, those
@@ -104,8 +104,7 @@ func (o *observer) readOnDemand(ctx context.Context, in lane) {
 		switch {
 		case len(batch) > 0:
 			o.read(ctx, batch, func(i int) reconcile.Extras {
-				whole := time.Since(*batch[i].lastWholeRead.Load()) > wholeReadInterval
-				return reconcile.Extras{Terminated: whole, VolumeTags: whole && batch[i].volumeTagsDue.Load()}
+				return reconcile.Extras{Terminated: isOverdue(batch[i].lastWholeRead.Load()), VolumeTags: isOverdue(batch[i].volumeTagsDue.Load())}
 			}, follow)
 			if !sleep(ctx, time.Until(allowed)) {
 				return
@@ -116,6 +115,8 @@ func (o *observer) readOnDemand(ctx context.Context, in lane) {
 		}
 	}
 }
+
+func isOverdue(since *time.Time) bool { return since != nil && time.Since(*since) > sweepPatience }
 
 // takeDue returns the workers to read now, or else when the next is due.
 func (o *observer) takeDue(in lane) (batch []*worker, next time.Time) {
@@ -146,13 +147,13 @@ func (o *observer) sweep(ctx context.Context) {
 		o.mu.Unlock()
 		if count%auditSweeps == 0 {
 			for _, w := range batch {
-				w.volumeTagsDue.Store(true)
+				w.volumeTagsDue.CompareAndSwap(nil, new(time.Now()))
 			}
 		}
 		turns := (len(batch) + templatesPerSweep - 1) / templatesPerSweep
 		extras := func(i int) reconcile.Extras {
 			return reconcile.Extras{
-				Terminated: true, VolumeTags: batch[i].volumeTagsDue.Load(),
+				Terminated: true, VolumeTags: batch[i].volumeTagsDue.Load() != nil,
 				Templates: i/templatesPerSweep == count%turns, TemplateVersions: i == count%len(batch),
 			}
 		}

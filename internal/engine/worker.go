@@ -38,8 +38,8 @@ type worker struct {
 
 	// lastWholeRead, which is never nil, is the last read that left out no terminated instance.
 	lastWholeRead atomic.Pointer[time.Time]
-	// volumeTagsDue is set from when it is their turn to be read until the worker takes a read that asked for them.
-	volumeTagsDue atomic.Bool
+	// volumeTagsDue is when the tags of its volumes became due to be read. It is nil once the worker has taken a read that asked for them.
+	volumeTagsDue atomic.Pointer[time.Time]
 	// warned is set from when a warning from the queue is stored until the worker next takes a read.
 	warned atomic.Bool
 
@@ -253,7 +253,7 @@ func (w *worker) noteResult(ctx context.Context, news reconcile.News, wrote bool
 			w.lastWholeRead.Store(new(news.Observed.At))
 		}
 		if news.Observed.VolumeTags != nil {
-			w.volumeTagsDue.Store(false)
+			w.volumeTagsDue.Store(nil)
 		}
 	case err == nil && wrote:
 		w.storage.Store(nil)

@@ -74,7 +74,7 @@ func assessReads(d *record.Draft, reads []*cloud.Observation) (needsRead bool, w
 		}
 		warnings = append(warnings, warning)
 	}
-	// A plan makes one extra read in place of the first that lost the tags of volumes, and no more.
+	// However many reads lose the tags of volumes, a plan makes only one extra read.
 	retry := lastIsLost && len(lost) == 1 && record.IsTransient(failure)
 	return retry || unconfirmed && len(reads) < record.ConfirmationReads+1, warnings
 }

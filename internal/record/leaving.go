@@ -291,7 +291,7 @@ func (m Leaving) End(at time.Time) {
 		parts = append(parts, "it leaves behind "+strings.Join(i.KeptVolumes, ", "))
 	}
 	m.Emit(spotdv1.EventType_EVENT_TYPE_INSTANCE_TERMINATED, "ended: "+strings.Join(parts, "; "))
-	// What stays is enough to know it again in a stale read, and to put its running time right. This EndTime is when spotd saw the end.
+	// What stays is enough to know it again in a stale read, and to put its running time right. The member's EndTime is when spotd saw the end.
 	m.Member.Member, m.copied = &statepb.Member{
 		Instance: &spotdv1.Instance{Id: i.Id, Group: i.Group, State: terminated, Type: i.Type, Zone: i.Zone, OnDemand: i.OnDemand},
 		EndTime:  m.draft.Stamp(), Platform: m.Platform, RunStart: m.RunStart, RunEnd: m.RunEnd, RunEndGuessed: m.RunEndGuessed,

@@ -11,6 +11,7 @@ import (
 	"github.com/spotd-project/spotd/internal/ec2sim"
 	"github.com/spotd-project/spotd/internal/ec2sim/simtest"
 	"github.com/spotd-project/spotd/internal/expect"
+	"github.com/spotd-project/spotd/internal/lists"
 	"github.com/spotd-project/spotd/test/internal/scenario"
 )
 
@@ -89,6 +90,21 @@ func TestVolumeTagsThatMissTheirTurnAreReadSoonAfter(t *testing.T) {
 		loseReadsOfVolumes(s, func(n int32) bool { return n == 1 })
 		s.Pass(45 * poll)
 		expect.Equal(s.T, "the volume's tag", s.Live()[0].Volumes[0].Tags["team"], "ci")
+	})
+	scenario.Run(t, "writes overtake every poll", scenario.Options{PollInterval: poll}, func(s *scenario.Scenario) {
+		untagAVolume(s)
+		volume := s.Live()[0].Volumes[0].ID
+		s.Link.InterceptAction("DescribeVolumes", func(c *simtest.Call) (*http.Response, error) {
+			time.Sleep(4 * time.Second)
+			return c.Send()
+		})
+		s.Pass(39 * poll)
+		for i := range int32(60) {
+			s.Scale(2 + i)
+			s.Pass(3 * time.Second)
+		}
+		found := lists.Filter(s.Sim.World().Volumes, func(v ec2sim.Volume) bool { return v.ID == volume })
+		expect.Equal(s.T, "the volume's tag", found[0].Tags["team"], "ci")
 	})
 	scenario.Run(t, "a write overtakes the read", scenario.Options{PollInterval: poll}, func(s *scenario.Scenario) {
 		untagAVolume(s)

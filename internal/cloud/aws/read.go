@@ -99,8 +99,8 @@ func (s *partRead) readInstances(ctx context.Context) {
 	_ = s.list(ctx, &listing{filter: "instance-id", values: rest, size: len(rest)})
 }
 
-// readFormerInstances looks for instances that came and went between two reads. A Spot Instance request
-// names only its latest instance, so there can be such a one if it names another than its query knows.
+// readFormerInstances looks for instances that came and went between two reads. A Spot Instance request names only its
+// latest instance, so this lists the ended instances of each request whose latest is new to the query. No read fails for want of them.
 func (s *partRead) readFormerInstances(ctx context.Context) {
 	var requests []string
 	for _, q := range s.queries {
@@ -120,7 +120,7 @@ func (s *partRead) readFormerInstances(ctx context.Context) {
 	}
 	ended := filter("instance-state-name", string(cloud.ShuttingDown), string(cloud.Terminated))
 	_ = inChunks(requests, maxFilterValues-len(ended.Values), func(ids []string) error {
-		return s.reader.describeInstances(observedFields.In(optional(ctx)), func(in *types.Instance) {
+		return s.reader.describeInstances(observedFields.In(ctx), func(in *types.Instance) {
 			instance := s.interner.instance(in)
 			instance.Group = conv.OrZero(in.SpotInstanceRequestId)
 			s.mu.Lock()

@@ -16,7 +16,7 @@ import (
 // before users are told that it stands in the way.
 const Grace = 30 * time.Second
 
-// isWorthTelling reports whether there is a failure that will not pass by itself, or has failed to.
+// isWorthTelling reports whether there is a failure that is permanent, or has lasted longer than Grace.
 func isWorthTelling(d *record.Draft, f *statepb.Failure) bool {
 	return f != nil && (!record.IsTransient(f) || d.Passed(f.Since, Grace))
 }
