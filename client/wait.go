@@ -84,6 +84,9 @@ func (e *WaitError) Error() string {
 type Progress struct {
 	// Outcomes has one entry for each goal. It is valid only during the call.
 	Outcomes []Outcome
+	// Changed has the indexes of the outcomes that may differ from the last
+	// report, in order. The first report lists them all.
+	Changed []int
 	// Outage, if set, says why the daemon cannot be heard. The wait goes on.
 	Outage error
 }
@@ -103,6 +106,7 @@ func (c *Client) Wait(ctx context.Context, goals []Goal, report func(Progress)) 
 	for i, goal := range goals {
 		w.outcomes = append(w.outcomes, Outcome{Goal: goal})
 		w.byName[goal.Name] = append(w.byName[goal.Name], i)
+		w.changed = append(w.changed, i)
 		request.Names = append(request.Names, goal.Name)
 	}
 	var interruption error
@@ -111,8 +115,8 @@ func (c *Client) Wait(ctx context.Context, goals []Goal, report func(Progress)) 
 			break
 		}
 		w.apply(update)
-		if report != nil {
-			report(Progress{Outcomes: w.outcomes, Outage: update.Outage})
+		if changed := w.takeChanged(); report != nil {
+			report(Progress{Outcomes: w.outcomes, Changed: changed, Outage: update.Outage})
 		}
 		if !slices.ContainsFunc(w.outcomes, func(o Outcome) bool { return !o.Done }) {
 			break
@@ -131,6 +135,24 @@ type waiter struct {
 	mirror   Mirror
 	outcomes []Outcome
 	byName   map[string][]int
+	changed  []int
+}
+
+func (w *waiter) takeChanged() []int {
+	changed := w.changed
+	w.changed = nil
+	slices.Sort(changed)
+	return slices.Compact(changed)
+}
+
+// change calls do with each outcome for a request, unless that outcome is done.
+func (w *waiter) change(name string, do func(*Outcome)) {
+	for _, i := range w.byName[name] {
+		if o := &w.outcomes[i]; !o.Done {
+			do(o)
+			w.changed = append(w.changed, i)
+		}
+	}
 }
 
 // apply judges after each event, since a goal may be met only in passing.
@@ -152,26 +174,19 @@ func (w *waiter) apply(u Update) {
 
 // noteDeparture ends the waits for a request that still exists, but that the caller may no longer see.
 func (w *waiter) noteDeparture(e *spotdv1.Event) {
-	if e.GetType() != spotdv1.EventType_EVENT_TYPE_DELETED || e.GetRelabel() == nil {
-		return
-	}
-	for _, i := range w.byName[e.GetName()] {
-		if o := &w.outcomes[i]; !o.Done {
-			o.fail("has left your scope", nil)
-		}
+	if e.GetType() == spotdv1.EventType_EVENT_TYPE_DELETED && e.GetRelabel() != nil {
+		w.change(e.GetName(), func(o *Outcome) { o.fail("has left your scope", nil) })
 	}
 }
 
 func (w *waiter) judge(name string) {
-	for _, i := range w.byName[name] {
-		if o := &w.outcomes[i]; !o.Done {
-			o.judge(w.mirror.Requests[name])
-			if o.Done && o.Request != nil {
-				// The mirror goes on changing the status of its own copy.
-				o.Request = proto.CloneOf(o.Request)
-			}
+	w.change(name, func(o *Outcome) {
+		o.judge(w.mirror.Requests[name])
+		if o.Done && o.Request != nil {
+			// The mirror goes on changing the status of its own copy.
+			o.Request = proto.CloneOf(o.Request)
 		}
-	}
+	})
 }
 
 func (o *Outcome) judge(r *spotdv1.SpotRequest) {

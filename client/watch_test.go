@@ -159,6 +159,20 @@ func TestWaitSeesManyGoalsThroughARestart(t *testing.T) {
 	}
 }
 
+func TestWaitReportsWhichOutcomesChanged(t *testing.T) {
+	c := scripted(t, session{responses: []string{
+		`snapshot{name:"a"} snapshot{name:"b"} snapshot{name:"c"} synced:true cursor:"0"`,
+		`events{name:"c" status{}} events{name:"a" status{}} events{name:"c" status{phase:Ready}}`,
+		`events{name:"c" status{}} events{name:"b" type:EVENT_TYPE_DELETED relabel{}}`,
+		`events{name:"a" type:EVENT_TYPE_DELETED}`,
+	}})
+	var reports [][]int
+	_, err := c.Wait(t.Context(), []Goal{{Name: "a"}, {Name: "b"}, {Name: "c"}}, func(p Progress) { reports = append(reports, p.Changed) })
+	if got, want := fmt.Sprint(reports), "[[0 1 2] [0 2] [1] [0]]"; got != want {
+		t.Errorf("got %s, want %s; the wait returned %v", got, want, err)
+	}
+}
+
 func TestWaitDoesNotTakeARelabelForADeletion(t *testing.T) {
 	c := scripted(t, session{responses: []string{`snapshot{name:"a"} synced:true cursor:"0"`, `events{name:"a" type:EVENT_TYPE_DELETED relabel{}}`}})
 	if _, err := c.Wait(t.Context(), []Goal{{Name: "a", Deletion: true}}, nil); err == nil || err.Error() != "a has left your scope" {

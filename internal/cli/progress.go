@@ -48,11 +48,8 @@ func (p *progress) update(now client.Progress) {
 	if p.rows == nil {
 		p.rows = make([]progressRow, len(now.Outcomes))
 	}
-	for i, o := range now.Outcomes {
-		if p.rows[i].done {
-			continue
-		}
-		row := p.row(o)
+	for _, i := range now.Changed {
+		row := p.row(now.Outcomes[i])
 		if !p.screen.IsTerminal() && row.state != p.rows[i].state {
 			p.screen.Printf("%s: %s", row.name, row.state)
 		}
