@@ -198,10 +198,15 @@ func (t *tour) timeOnce(lines ...string) {
 	}
 }
 
+// timeRepeatedAs is timeAs for a command that can be repeated.
+func (t *tour) timeRepeatedAs(what, args string) {
+	t.recordRepeated(what, t.runs, func() step { return t.measure(t.command(args), nil) })
+}
+
 // timeRepeated is timeOnce for commands that can be repeated.
 func (t *tour) timeRepeated(lines ...string) {
 	for _, args := range lines {
-		t.recordRepeated(args, t.runs, func() step { return t.measure(t.command(args), nil) })
+		t.timeRepeatedAs(args, args)
 	}
 }
 

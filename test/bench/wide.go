@@ -23,7 +23,7 @@ import (
 func (t *tour) create(file string) {
 	t.daemon.WriteFile(specFile, file)
 	t.timeRepeated("validate -f "+specFile, "doctor -f "+specFile)
-	t.timeAs("plan, all new", "plan -f "+specFile)
+	t.timeRepeatedAs("plan, all new", "plan -f "+specFile)
 	t.timeAs("apply --wait, all new", "apply --wait -f "+specFile)
 }
 
@@ -63,7 +63,7 @@ func (t *tour) someInstances() string {
 // change times a rollout of all of a file's requests, and then changes to the first.
 func (t *tour) change(file string) {
 	t.daemon.WriteFile(specFile, strings.ReplaceAll(file, image, otherImage))
-	t.timeAs("plan, a new image", "plan -f "+specFile)
+	t.timeRepeatedAs("plan, a new image", "plan -f "+specFile)
 	t.timeAs("apply --wait, a new image", "apply --wait -f "+specFile)
 	t.timeOnce("pause --all", "resume --all")
 	t.awaitReady()
@@ -80,7 +80,7 @@ func (t *tour) change(file string) {
 func (t *tour) end() {
 	t.timeOnce("delete r0000 --yes --wait --discard-disks")
 	t.daemon.WriteFile(specFile, specOf(0, "ec2-fleet", 0))
-	t.timeAs("plan --prune", "plan --prune -l !kept -f "+specFile)
+	t.timeRepeatedAs("plan --prune", "plan --prune -l !kept -f "+specFile)
 	t.timeAs("apply --prune --wait", "apply --prune -l !kept --yes --wait -f "+specFile)
 }
 
