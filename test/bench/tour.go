@@ -233,6 +233,6 @@ func (t *tour) untilShown(args, text string) {
 }
 
 // call times calls through the Go client.
-func (t *tour) call(what string, runs int, do func()) {
-	t.recordRepeated(what, runs, func() step { return step{took: timed(do)} })
+func (t *tour) call(what string, do func()) {
+	t.recordRepeated(what, t.quickRuns(), func() step { return step{took: timed(do)} })
 }

@@ -36,10 +36,10 @@ func (t *tour) look() {
 	t.untilShown("top", nameOf(0))
 	t.untilShown("watch", nameOf(len(t.list())-1))
 	ctx := t.Context()
-	t.call("ListSpotRequests, all pages", t.quickRuns(), func() { t.list() })
-	t.call("ListInstances, all pages", t.quickRuns(), func() { drain(t, t.api.Instances(ctx, "")) })
-	t.call("ListEvents, all pages", t.runs, func() { drain(t, t.api.Events(ctx, "", 0)) })
-	t.call("Watch, a snapshot with instances", t.quickRuns(), func() {
+	t.call("ListSpotRequests, all pages", func() { t.list() })
+	t.call("ListInstances, all pages", func() { drain(t, t.api.Instances(ctx, "")) })
+	t.call("ListEvents, all pages", func() { drain(t, t.api.Events(ctx, "", 0)) })
+	t.call("Watch, a snapshot with instances", func() {
 		for _, err := range t.api.Watch(ctx, &spotdv1.WatchRequest{WithInstances: true}) {
 			t.must(err)
 			break
